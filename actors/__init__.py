@@ -1,0 +1,1 @@
+"""What plays: environments, policies, workers and their pool."""

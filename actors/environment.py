@@ -1,0 +1,67 @@
+"""A game as an endless stream of rows, with the noisy action, the learning reward and the score."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from actors.task import Task
+from configs.settings import Settings
+from replay.record import Episode, Tally
+
+NOISE_IMAGES = 10
+REWARDS: dict[str, Callable[[float], float]] = {
+    "tanh": math.tanh,
+    "clip": lambda reward: max(-1.0, min(1.0, reward)),
+    "raw": float,
+}
+
+Row = tuple[np.ndarray, int, float, bool, bool]  # the fields of replay.record.row_type
+
+
+class Environment:
+    def __init__(self, settings: Settings, task: Task, rng: np.random.Generator) -> None:
+        self.settings, self.rng = settings.env, rng
+        self.game = task.make_game(rng)
+        shared = np.random.default_rng(settings.seed)  # every worker shows the same noise
+        self.noise = shared.integers(0, 256, (NOISE_IMAGES, *task.image_shape), np.uint8)
+        self.game_ended, self.life_ended = True, False
+        self.score, self.length, self.start = 0.0, 0, 0
+
+    def step(self, action: int, tally: Tally) -> Row:
+        """The next row. After an episode's last row comes the next one's first, whatever the action."""
+        frames = self.game.frames
+        row = self._begin() if self.game_ended or self.life_ended else self._play(action, tally)
+        tally.frames += self.game.frames - frames
+        if (room := self.game.room()) is not None:
+            tally.rooms.add(room)
+        return row
+
+    def _begin(self) -> Row:
+        if self.game_ended:
+            self.start, self.length = self.game.frames, 0
+            self.score = self.game.reset()
+        else:
+            self.score += self.game.next_life()
+        self.game_ended = self.life_ended = False
+        return self.game.image(), 0, 0.0, True, False
+
+    def _play(self, action: int, tally: Tally) -> Row:
+        noisy = action == self.game.actions
+        outcome = self.game.step(None if noisy else action)
+        self.score += outcome.reward
+        self.length += 1
+        tally.steps += 1
+        tally.noisy_steps += noisy
+
+        out_of_time = outcome.truncated or self.game.frames - self.start >= self.settings.max_episode_frames
+        self.game_ended = outcome.over or out_of_time
+        self.life_ended = outcome.life_lost and self.settings.life_is_episode
+        if self.game_ended:
+            tally.episodes.append(Episode(score=self.score, length=self.length, truncated=not outcome.over))
+
+        reward = REWARDS[self.settings.reward](outcome.reward)
+        if self.settings.reward_noise_variance:
+            reward += self.rng.normal(scale=math.sqrt(self.settings.reward_noise_variance))
+        image = self.noise[self.rng.integers(NOISE_IMAGES)] if noisy else self.game.image()
+        return image, action, reward, False, outcome.over or self.life_ended

@@ -1,0 +1,1 @@
+"""Atari and Gymnasium behind one small interface."""

@@ -1,0 +1,1 @@
+"""The networks that act. A policy holds only what acting needs."""

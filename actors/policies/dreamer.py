@@ -1,0 +1,63 @@
+"""The part of Dreamer that acts: the encoder, the posterior and the actors."""
+
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from actors.policies.base import Policy, State, Steps
+from actors.policies.layers import MLP, draw, glorot_convolutions
+from actors.policies.rssm import RSSM
+from actors.task import Task
+from configs.dreamer import DreamerSettings
+
+
+def centre(image: Tensor) -> Tensor:
+    """Bytes as pixels in [-0.5, 0.5]."""
+    return image / 255 - 0.5
+
+
+class Encoder(nn.Module):
+    def __init__(self, channels: int, depth: int) -> None:
+        super().__init__()
+        widths = [channels, depth, 2 * depth, 4 * depth, 8 * depth]
+        self.convolutions = glorot_convolutions(*(nn.Conv2d(*pair, 4, stride=2) for pair in pairwise(widths)))
+        self.outputs = 32 * depth
+
+    def forward(self, image: Tensor) -> Tensor:
+        """Features [N, outputs] of images [N, 64, 64, channels]."""
+        first, *others = self.convolutions
+        weight, bias = first.get_parameter("weight"), first.get_parameter("bias")
+        # So few input channels would starve a convolution's kernels: multiply patches instead.
+        patches = centre(image).to(weight.dtype).unfold(1, 4, 2).unfold(2, 4, 2)
+        x = F.elu_(F.linear(patches.flatten(3).flatten(0, 2), weight.flatten(1), bias))
+        x = x.unflatten(0, patches.shape[:3]).permute(0, 3, 1, 2)
+        for convolution in others:
+            x = F.elu_(convolution(x))
+        return x.permute(0, 2, 3, 1).flatten(1)
+
+
+class DreamerPolicy(Policy):
+    """The explorer collects and the task policy is evaluated. Without a bonus the task policy does both."""
+
+    def __init__(self, settings: DreamerSettings, task: Task) -> None:
+        super().__init__()
+        size = settings.model
+        self.encoder = Encoder(task.image_shape[-1], size.depth)
+        self.rssm = RSSM(size, self.encoder.outputs, task.actions)
+        self.roles = ["task"] if settings.bonus.kind == "none" else ["task", "explore"]
+        self.actors = nn.ModuleDict({role: MLP(size.features, size.hidden, task.actions) for role in self.roles})
+
+    def initial(self, count: int) -> State:
+        return self.rssm.initial(count, self.rssm.mix.dtype)
+
+    def act(self, state: State, steps: Steps, evaluating: bool) -> tuple[Tensor, State]:
+        latents, _ = self.rssm.observe(state, self.encoder(steps.image)[None], steps.action[None], steps.first[None])
+        latent, stoch = latents[0], self.rssm.size.stoch
+        state = latent[:, :stoch], latent[:, stoch:]
+        if evaluating:
+            return self.actors["task"](latent).argmax(-1), state
+        if self.version == 0:  # the prefill
+            return torch.randint(self.rssm.actions, steps.action.shape), state
+        return draw(self.actors[self.roles[-1]](latent).softmax(-1), torch.rand(len(latent))), state

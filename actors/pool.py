@@ -1,0 +1,93 @@
+"""What the run loop needs from its workers, and the pool of the serial mode."""
+
+import os
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from actors.policies.base import Weights
+from actors.worker import Worker
+
+MakeWorker = Callable[[int], Worker]  # from the number of its life
+
+
+class Member(NamedTuple):
+    name: str
+    node: str
+    pid: int
+
+
+class Pool(ABC):
+    def __init__(self, name: str, make_worker: MakeWorker, size: int) -> None:
+        self.name, self.make_worker = name, make_worker
+        self.size = size  # wanted; `poll` brings the pool to it
+        self.lives = 0  # workers started in the whole run
+        self.replaced = 0
+
+    @property
+    @abstractmethod
+    def idle(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def busy(self) -> int: ...
+
+    @abstractmethod
+    def members(self) -> list[Member]:
+        """The workers that are up."""
+
+    @abstractmethod
+    def dispatch(self, weights: Weights) -> None:
+        """Has an idle worker play a round."""
+
+    @abstractmethod
+    def poll(self, timeout: float) -> list[Any]:
+        """The result of each round that has ended, None if its worker was lost. Waits up to `timeout` for news."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"lives": self.lives, "replaced": self.replaced}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.lives, self.replaced = state["lives"], state["replaced"]
+
+
+class SerialPool(Pool):
+    """One worker in this process. A round is played to its end within `poll`, so that a run repeats exactly."""
+
+    def __init__(self, name: str, make_worker: MakeWorker, size: int, interrupted: Callable[[], bool]) -> None:
+        super().__init__(name, make_worker, size)
+        self.interrupted = interrupted
+        self.worker: Worker | None = None
+        self._weights: Weights | None = None
+
+    @property
+    def idle(self) -> int:
+        return self.size - self.busy
+
+    @property
+    def busy(self) -> int:
+        return self._weights is not None
+
+    def members(self) -> list[Member]:
+        return [Member(self.name, socket.gethostname(), os.getpid())] * self.size
+
+    def dispatch(self, weights: Weights) -> None:
+        self._weights = weights
+
+    def poll(self, timeout: float) -> list[Any]:
+        if self._weights is None:
+            return []
+        if self.worker is None:
+            self.worker, self.lives = self.make_worker(self.lives), self.lives + 1
+        done, self._weights = self.worker.begin(self._weights), None
+        while done is None and not self.interrupted():
+            done = self.worker.proceed()
+        return [done and done.result]
+
+    def close(self) -> None:
+        for env in self.worker.envs if self.worker else []:
+            env.game.close()

@@ -1,0 +1,154 @@
+"""A pool of named Ray actors that keeps its size: a worker that dies, fails or freezes is replaced."""
+
+import logging
+import time
+from collections import deque
+from dataclasses import dataclass
+from enum import Enum, auto
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from actors.policies.base import Weights
+from actors.pool import MakeWorker, Member, Pool
+from actors.ray_actor import Actor
+from configs.errors import RunFailed
+
+log = logging.getLogger("tanken")
+
+START_PATIENCE = 300  # seconds to make the environments and the policy
+SLICE_PATIENCE = 20  # seconds to answer a call that plays for two
+ERROR_MEMORY = 600  # seconds for which a worker's error counts towards giving up
+
+
+class Phase(Enum):
+    PLACING = auto()  # waits for resources, for however long
+    STARTING = auto()
+    IDLE = auto()
+    BUSY = auto()
+
+
+@dataclass(eq=False)
+class Seat:
+    number: int
+    life: int
+    actor: Any
+    phase: Phase = Phase.PLACING
+    call: Any = None
+    deadline: float = float("inf")
+    member: Member | None = None
+    has_played: bool = False
+
+    def await_call(self, phase: Phase, call: Any, patience: float = float("inf")) -> None:
+        self.phase, self.call, self.deadline = phase, call, time.monotonic() + patience
+
+
+class RayPool(Pool):
+    def __init__(self, name: str, make_worker: MakeWorker, size: int, cpus: float) -> None:
+        super().__init__(name, make_worker, size)
+        self.seats: list[Seat] = []
+        # The dashboard lists actors by their class's name.
+        self._actor_class: Any = ray.remote(num_cpus=cpus)(type(name.title(), (Actor,), {}))
+        self._published: tuple[int, Any] = -1, None
+        self._errors: deque[float] = deque()
+        self._stillborn = 0  # workers in a row that were lost before their first round ended
+
+    @property
+    def idle(self) -> int:
+        return len(self._in(Phase.IDLE))
+
+    @property
+    def busy(self) -> int:
+        return len(self._in(Phase.BUSY))
+
+    def members(self) -> list[Member]:
+        return [seat.member for seat in sorted(self.seats, key=lambda seat: seat.number) if seat.member]
+
+    def dispatch(self, weights: Weights) -> None:
+        if self._published[0] != weights.version:
+            self._published = weights.version, ray.put(weights)
+        seat = self._in(Phase.IDLE)[0]
+        seat.await_call(Phase.BUSY, seat.actor.begin.remote(self._published[1]), SLICE_PATIENCE)
+        self.seats.remove(seat)
+        self.seats.append(seat)  # workers take turns
+
+    def poll(self, timeout: float) -> list[Any]:
+        now = time.monotonic()
+        answered = self._wait(timeout)
+        results = []
+        for seat in list(self.seats):
+            was_busy = seat.phase is Phase.BUSY
+            try:
+                if seat.call in answered:
+                    results += self._hear(seat, ray.get(seat.call))
+                elif now > seat.deadline:
+                    raise TimeoutError("it stopped answering")
+            except (RayError, TimeoutError) as error:
+                self._lose(seat, error)
+                results += [None] * was_busy
+        self._resize()
+        return results
+
+    def close(self) -> None:
+        for seat in list(self.seats):
+            self._dismiss(seat)
+
+    def _in(self, *phases: Phase) -> list[Seat]:
+        return [seat for phase in phases for seat in self.seats if seat.phase is phase]
+
+    def _wait(self, timeout: float) -> set[Any]:
+        calls = [seat.call for seat in self.seats if seat.call is not None]
+        if not calls:
+            time.sleep(timeout)
+            return set()
+        if timeout and not ray.wait(calls, timeout=timeout, fetch_local=False)[0]:
+            return set()
+        return set(ray.wait(calls, num_returns=len(calls), timeout=0, fetch_local=False)[0])
+
+    def _hear(self, seat: Seat, answer: Any) -> list[Any]:
+        """Takes a seat to its next phase. Returns the result of its round, if that has ended."""
+        if seat.phase is Phase.PLACING:
+            seat.member = Member(*answer)
+            seat.await_call(Phase.STARTING, seat.actor.start.remote(self.make_worker, seat.life), START_PATIENCE)
+        elif seat.phase is not Phase.BUSY:
+            seat.await_call(Phase.IDLE, None)
+        elif answer is None:
+            seat.await_call(Phase.BUSY, seat.actor.proceed.remote(), SLICE_PATIENCE)
+        else:
+            seat.await_call(Phase.IDLE, None)
+            seat.has_played, self._stillborn = True, 0
+            return [answer.result]
+        return []
+
+    def _lose(self, seat: Seat, error: Exception) -> None:
+        """Gives up the seat for `_resize` to fill, unless replacing workers has stopped helping."""
+        self._dismiss(seat)
+        self._stillborn += not seat.has_played
+        if isinstance(error, RayTaskError):
+            self._errors.append(time.monotonic())
+            while self._errors[0] < self._errors[-1] - ERROR_MEMORY:
+                self._errors.popleft()
+        if len(self._errors) >= max(3, self.size) or self._stillborn >= 3 + self.size:
+            raise RunFailed(f"The {self.name}s keep failing. The last error was:\n{error}")
+        self.replaced += 1
+        log.warning("Replacing %s-%d: %s", self.name, seat.number, str(error).strip().splitlines()[-1])
+
+    def _resize(self) -> None:
+        """A worker in the middle of a round finishes it before it leaves."""
+        for seat in self._in(Phase.PLACING, Phase.STARTING, Phase.IDLE)[: max(0, len(self.seats) - self.size)]:
+            self._dismiss(seat)
+        while len(self.seats) < self.size:
+            taken = {seat.number for seat in self.seats}
+            number = next(n for n in count() if n not in taken)
+            name = f"{self.name}-{number}"
+            # Ray frees a dead actor's name only some time later, so its own name has the life too.
+            actor = self._actor_class.options(name=f"{name}.{self.lives}").remote(name, Path.cwd(), Path.home())
+            self.seats.append(Seat(number, self.lives, actor, call=actor.locate.remote()))
+            self.lives += 1
+
+    def _dismiss(self, seat: Seat) -> None:
+        self.seats.remove(seat)
+        ray.kill(seat.actor)

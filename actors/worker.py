@@ -1,0 +1,128 @@
+"""Workers step several environments as one batch, with their own CPU copy of the policy. They know nothing of Ray."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from actors.environment import Environment
+from actors.policies.base import Policy, State, Steps, Weights, choose_dtype
+from actors.task import Task
+from configs.settings import Settings
+from replay.channel import Outlet
+from replay.record import Parcel, Tally
+
+SLICE_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """All that a worker needs to start."""
+
+    settings: Settings
+    task: Task
+    make_policy: Callable[[Any, Task], Policy]
+    outlet: Outlet
+
+
+class Done(NamedTuple):
+    result: Any
+
+
+class Worker(ABC):
+    """Plays rounds. `life` is unique within a run, so that no two workers, even a replaced one, share a seed."""
+
+    stream: int  # keeps the seeds of collectors and evaluators apart
+
+    def __init__(self, assignment: Assignment, life: int, count: int) -> None:
+        self.settings, self.row, self.life = assignment.settings, assignment.task.row, life
+        own_seed, *seeds = np.random.SeedSequence(self.settings.seed, spawn_key=(self.stream, life)).spawn(1 + count)
+        self.envs = [Environment(self.settings, assignment.task, np.random.default_rng(seed)) for seed in seeds]
+        self._rng_state = torch.Generator().manual_seed(int(own_seed.generate_state(1)[0])).get_state()
+        with torch.random.fork_rng(devices=[]):
+            self.policy = assignment.make_policy(self.settings, assignment.task)
+        self.policy.use_precision(choose_dtype(self.settings.precision, torch.device("cpu")))
+        self._round: Generator[None, None, Any] | None = None
+
+    def begin(self, weights: Weights) -> Done | None:
+        """Starts a round and plays its first slice."""
+        self.policy.take_up(weights)
+        self._round = self._play(Tally(version=weights.version))
+        return self.proceed()
+
+    def proceed(self) -> Done | None:
+        """Plays on for a short slice of time, so that a worker which does not answer is known to be stuck."""
+        assert self._round is not None
+        deadline = time.monotonic() + SLICE_SECONDS
+        with torch.random.fork_rng(devices=[]):  # in the serial mode, playing leaves the learner's numbers alone
+            torch.set_rng_state(self._rng_state)
+            try:
+                next(self._round)
+                while time.monotonic() < deadline:
+                    next(self._round)
+            except StopIteration as stop:
+                return Done(stop.value)
+            finally:
+                self._rng_state = torch.get_rng_state()
+        return None
+
+    @abstractmethod
+    def _play(self, tally: Tally) -> Generator[None, None, Any]:
+        """One round, yielding after each step."""
+
+    @torch.no_grad()
+    def _act(self, state: State, rows: np.ndarray, evaluating: bool) -> tuple[list[int], State]:
+        actions, state = self.policy.act(state, Steps.of(rows), evaluating)
+        return actions.tolist(), state
+
+
+class Collector(Worker):
+    """A round is one chunk of every environment. Its result is the parcel, if the outlet did not send it."""
+
+    stream = 0
+
+    def __init__(self, assignment: Assignment, life: int) -> None:
+        super().__init__(assignment, life, assignment.settings.envs_per_worker)
+        self.outlet = assignment.outlet
+        self.state = self.policy.initial(len(self.envs))
+        self.newest = np.zeros(len(self.envs), self.row)
+        self.parcels = 0
+
+    def _play(self, tally: Tally) -> Generator[None, None, Parcel | None]:
+        opening_state = self.state
+        rows = np.empty((1 + self.settings.chunk, len(self.envs)), self.row)
+        rows[0] = self.newest
+        for t in range(self.settings.chunk):
+            actions, self.state = self._act(self.state, rows[t], evaluating=False)
+            for i, env in enumerate(self.envs):
+                rows[t + 1, i] = env.step(actions[i], tally)
+            yield
+        self.newest = rows[-1]
+        payload = self.policy.payload(opening_state, rows)
+        self.parcels += 1
+        return self.outlet.put(Parcel(self.life, self.parcels - 1, tally, payload))
+
+
+class Evaluator(Worker):
+    """A round is one whole episode of every environment, so that short episodes are not favoured. It sends nothing."""
+
+    stream = 1
+
+    def __init__(self, assignment: Assignment, life: int) -> None:
+        super().__init__(assignment, life, assignment.settings.eval.episodes)
+
+    def _play(self, tally: Tally) -> Generator[None, None, Tally]:
+        envs, state = self.envs, self.policy.initial(len(self.envs))
+        rows = np.array([env.step(0, tally) for env in envs], self.row)
+        while envs:
+            actions, state = self._act(state, rows, evaluating=True)
+            rows = np.array([env.step(action, tally) for env, action in zip(envs, actions, strict=True)], self.row)
+            playing = [i for i, env in enumerate(envs) if not env.game_ended]
+            if len(playing) < len(envs):
+                envs, rows, state = [envs[i] for i in playing], rows[playing], tuple(part[playing] for part in state)
+            yield
+        return tally

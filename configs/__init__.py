@@ -1,0 +1,1 @@
+"""Typed settings with their limits, and the presets."""

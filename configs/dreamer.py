@@ -1,0 +1,84 @@
+"""DreamerV2's settings. The defaults are the original's, for Atari."""
+
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from configs.errors import suggest
+from configs.replay import ReplayedSettings
+from configs.settings import Section, setting
+
+DEFAULT_SCALES = {"none": 0.0, "curiosity": 0.1, "novelty": 0.06, "product": 0.1, "plan2explore": 1e-4}
+
+
+class ModelSettings(Section):
+    depth: int = setting(48, "Channels of the first convolution; each next one doubles them", ge=1, le=256)
+    deter: int = setting(600, "Units of the recurrent state h", ge=1, le=8192)
+    groups: int = setting(32, "Categorical variables in the latent z", ge=1, le=256)
+    classes: int = setting(32, "Classes of each variable in z", ge=2, le=256)
+    units: int = setting(400, "Units in each layer of the heads, actors and critics", ge=1, le=8192)
+    layers: int = setting(4, "Hidden layers of the heads, actors and critics", ge=1, le=16)
+
+    @property
+    def stoch(self) -> int:
+        return self.groups * self.classes
+
+    @property
+    def features(self) -> int:
+        """The size of a latent state (z, h)."""
+        return self.stoch + self.deter
+
+    @property
+    def hidden(self) -> list[int]:
+        return [self.units] * self.layers
+
+
+class TrainSettings(Section):
+    length: int = setting(50, "Steps in a window", ge=2, le=4096)
+    horizon: int = setting(15, "Steps to imagine from each replayed state", ge=2, le=256)
+    return_lambda: float = setting(0.95, "Lambda of the returns", ge=0, le=1)
+    entropy: float = setting(1e-3, "Weight of the actor's entropy", ge=0)
+    kl_scale: float = setting(0.1, "Weight of the KL loss", ge=0)
+    kl_balance: float = setting(0.8, "Share of the KL loss that trains the prior", ge=0, le=1)
+    reward_scale: float = setting(1.0, "Weight of the reward head's loss", ge=0)
+    discount_scale: float = setting(5.0, "Weight of the discount head's loss", ge=0)
+    model_lr: float = setting(2e-4, "The world model's learning rate", adjustable=True, gt=0, le=1)
+    actor_lr: float = setting(4e-5, "The actors' learning rate", adjustable=True, gt=0, le=1)
+    critic_lr: float = setting(1e-4, "The critics' learning rate", adjustable=True, gt=0, le=1)
+    clip: float = setting(100.0, "Largest gradient norm of each network", gt=0)
+    decay: float = setting(1e-6, "Weights shrink by this share a step, whatever the rate", ge=0, lt=1)
+    slow_critic_every: int = setting(100, "Updates between copies to the slow critic", ge=1)
+
+
+class BonusSettings(Section):
+    kind: str = setting("none", "The exploration bonus: " + ", ".join(DEFAULT_SCALES))
+    scale: float = setting(0.0, "Multiplies the bonus; each kind has its own default", ge=0)
+    lr: float = setting(1e-5, "The learning rate of the bonus's networks", adjustable=True, gt=0, le=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _scale_by_kind(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        kind = str(given.get("kind", "none"))
+        if kind not in DEFAULT_SCALES:
+            mend = suggest(kind, DEFAULT_SCALES, f"Choose from {', '.join(DEFAULT_SCALES)}")
+            raise ValueError(f"bonus.kind={kind} is unknown. {mend}")
+        return {"scale": DEFAULT_SCALES[kind]} | given
+
+
+class DreamerSettings(ReplayedSettings):
+    gamma: float = setting(0.999, "The discount", gt=0, le=1)
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    bonus: BonusSettings = BonusSettings()
+
+    @property
+    def window(self) -> int:
+        return self.train.length
+
+    @model_validator(mode="after")
+    def _fit_the_decoder(self) -> Self:
+        if self.env.size != 64:
+            raise ValueError("Dreamer's decoder draws 64x64 images. Leave env.size at 64: any image is resized to it")
+        return self

@@ -1,0 +1,18 @@
+"""The two errors that users see as a message, with no traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class BadInput(ValueError):
+    """Something that the user can mend. The message gives the cause and the mend. Exit code 2."""
+
+
+class RunFailed(RuntimeError):
+    """A run that started cannot go on. Exit code 1."""
+
+
+def suggest(word: str, known: Iterable[str], otherwise: str) -> str:
+    """A sentence that names the known word nearest to a mistyped one."""
+    nearest = get_close_matches(word, list(known), n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else otherwise

@@ -1,0 +1,119 @@
+"""Turns a preset or a TOML file, with overrides, into checked settings."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from pydantic import ValidationError
+
+from configs.dreamer import DreamerSettings
+from configs.errors import BadInput, suggest
+from configs.settings import Settings
+
+ALGORITHMS: dict[str, type[Settings]] = {"dreamer": DreamerSettings}
+PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.toml"), key=lambda p: p.stem)}
+
+Values = dict[str, Any]  # by dotted name
+
+
+def load(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Settings:
+    """The settings of a preset or a file."""
+    return _check(_layer(_read(source), flatten(overrides or {})))
+
+
+def adjust(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
+    """The same settings, but for the overrides."""
+    return _check(_layer(flatten(settings.model_dump()), flatten(overrides)))
+
+
+def dump(settings: Settings) -> str:
+    """TOML that loads as the same settings."""
+    return tomli_w.dumps(settings.model_dump())
+
+
+def parse_overrides(words: Iterable[str]) -> Values:
+    """Reads `key=value` words. A value is TOML, or else plain text."""
+    overrides = {}
+    for word in words:
+        name, equals, text = (part.strip() for part in word.partition("="))
+        if not (name and equals and text):
+            raise BadInput(f"'{word}' is not a setting. Write key=value without spaces, such as game=Pong.")
+        try:
+            overrides[name] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            overrides[name] = text
+    return overrides
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> Values:
+    values = {}
+    for name, value in table.items():
+        values |= flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
+    return values
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f'{path} is not valid TOML: {error}. Write lines such as game = "Pong" and seed = 1.') from None
+
+
+def _read(source: str | Path) -> Values:
+    if str(source) not in PRESETS and not Path(source).suffix and not Path(source).is_file():
+        raise _unknown_preset(source)
+    values = flatten(read_toml(PRESETS.get(str(source), Path(source))))
+    if "preset" not in values:
+        return values
+    base = str(values.pop("preset"))
+    if base not in PRESETS:
+        raise _unknown_preset(base)
+    return _layer(_read(base), values)
+
+
+def _unknown_preset(name: str | Path) -> BadInput:
+    return BadInput(f"There is no preset '{name}'. " + suggest(str(name), PRESETS, "`tanken presets` lists them."))
+
+
+def _layer(below: Values, above: Values) -> Values:
+    """Lays values over others. A new kind of bonus inherits no scale."""
+    if above.get("bonus.kind", below.get("bonus.kind")) != below.get("bonus.kind"):
+        below = {name: value for name, value in below.items() if name != "bonus.scale"}
+    return below | above
+
+
+def _check(values: Values) -> Settings:
+    algorithm = str(values.get("algorithm"))
+    if algorithm not in ALGORITHMS:
+        raise BadInput(
+            'The settings name no known algorithm. Begin the file with a line such as preset = "explore", '
+            f"or set algorithm to one of {', '.join(ALGORITHMS)}."
+        )
+    known = [entry.name for entry in ALGORITHMS[algorithm].model_construct().entries()]
+    table: dict[str, Any] = {}
+    for name, value in values.items():
+        if name not in known:
+            raise BadInput(f"{algorithm} has no setting '{name}'. {_suggest_setting(name, known)}")
+        section, _, leaf = name.rpartition(".")
+        (table.setdefault(section, {}) if section else table)[leaf] = value
+    try:
+        return ALGORITHMS[algorithm].model_validate(table)
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = ".".join(map(str, first["loc"]))
+        reason = first["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+        message = f"{name}={first['input']!r} is refused: {reason}" if name in known else reason
+        raise BadInput(message if message.endswith("?") else f"{message}.") from None
+
+
+def _suggest_setting(name: str, known: list[str]) -> str:
+    elsewhere = [other for other in known if other.rpartition(".")[2] == name.rpartition(".")[2]]
+    if elsewhere:
+        return f"Did you mean {' or '.join(elsewhere)}?"
+    return suggest(name, known, "`tanken presets NAME` lists a preset's settings.")

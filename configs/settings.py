@@ -1,0 +1,93 @@
+"""The settings that every algorithm has."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+
+MAX_WORKERS = 4096
+
+
+def setting(default: Any, meaning: str, *, adjustable: bool = False, **limits: Any) -> Any:
+    """Defines a setting. An adjustable one may be changed when a run is resumed."""
+    return Field(default, description=meaning, json_schema_extra={"adjustable": adjustable}, **limits)
+
+
+class Entry(NamedTuple):
+    name: str
+    value: Any
+    meaning: str
+    adjustable: bool
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_booleans_as_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation in (int, float):
+            raise ValueError("it must be a number")
+        return value
+
+    def entries(self, prefix: str = "") -> Iterator[Entry]:
+        """Every setting below this section, under its dotted name."""
+        for name, field in type(self).model_fields.items():
+            value = getattr(self, name)
+            if isinstance(value, Section):
+                yield from value.entries(f"{prefix}{name}.")
+            else:
+                adjustable = field.json_schema_extra == {"adjustable": True}
+                yield Entry(prefix + name, value, str(field.description), adjustable)
+
+
+class EnvSettings(Section):
+    noisy_action: bool = setting(False, "Add an action that shows one of 10 noise images")
+    reward_noise_variance: float = setting(0.0, "Variance of the Gaussian noise on every learning reward", ge=0, le=1e6)
+    reward: Literal["tanh", "clip", "raw"] = setting("tanh", "What the learner sees of a reward, before the noise")
+    size: int = setting(64, "Images are resized to this many pixels a side", ge=8, le=256)
+    grey: bool = setting(False, "Turn a Gymnasium environment's colours grey (Atari is always grey)")
+    max_episode_frames: int = setting(108_000, "Truncate an episode here; this is not a death", ge=1)
+    sticky: float = setting(0.25, "Atari: the chance that a frame repeats the last frame's action", ge=0, lt=1)
+    noops: int = setting(30, "Atari: start with 1 to this many idle frames; 0 for none", ge=0, le=1000)
+    all_actions: bool = setting(True, "Atari: all 18 actions, not the game's minimal set")
+    life_is_episode: bool = setting(False, "Atari: a lost life is terminal for learning; scores stay whole games'")
+    fire: bool = setting(False, "Atari: press FIRE at each start, in games that have it")
+    crop: bool = setting(False, "Atari: keep only rows 34-193, the playing field of Breakout and Pong")
+
+
+class EvalSettings(Section):
+    every: int = setting(100_000, "Frames between evaluations; one more ends the run", adjustable=True, ge=1)
+    episodes: int = setting(4, "Episodes in an evaluation; 0 for no evaluation", adjustable=True, ge=0, le=256)
+
+
+class CheckpointSettings(Section):
+    seconds: float = setting(300.0, "Time between checkpoints", adjustable=True, gt=0)
+    keep: int = setting(2, "Checkpoints to keep", adjustable=True, ge=2)
+
+
+class Settings(Section):
+    algorithm: str = setting("", "The algorithm; it decides which other settings exist")
+    game: str = setting("MontezumaRevenge", "An Atari game, or a Gymnasium id such as my_module:Maze-v0")
+    seed: int = setting(0, "Seeds the weights, the environments and the sampling", ge=0, lt=2**63)
+    frames: int = setting(
+        10_000_000, "Emulator frames to play (steps, outside Atari)", adjustable=True, ge=1, le=10**15
+    )
+    workers: int = setting(4, "Ray actors that collect; 0 plays in the learner", adjustable=True, ge=0, le=MAX_WORKERS)
+    envs_per_worker: int = setting(8, "Environments that a worker steps as one batch", adjustable=True, ge=1, le=1024)
+    chunk: int = setting(64, "Steps that a worker plays in each environment before it sends them", ge=1, le=4096)
+    publish_every: int = setting(100, "Updates between broadcasts of the weights", adjustable=True, ge=1)
+    device: str = setting("auto", "The learner's: auto, cpu, cuda or cuda:N", adjustable=True)
+    precision: Literal["auto", "bfloat16", "float32"] = setting(
+        "auto", "auto is bfloat16 wherever the processor has it", adjustable=True
+    )
+    threads: int = setting(0, "The learner's CPU threads; 0 chooses", adjustable=True, ge=0, le=1024)
+    log_seconds: float = setting(10.0, "Time between rows of metrics", adjustable=True, gt=0)
+    env: EnvSettings = EnvSettings()
+    eval: EvalSettings = EvalSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+
+    @property
+    def round_steps(self) -> int:
+        """The steps that one worker plays between two parcels."""
+        return self.envs_per_worker * self.chunk

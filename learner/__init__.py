@@ -1,0 +1,1 @@
+"""What is trained. Nothing here knows Ray or Redis."""

@@ -1,0 +1,54 @@
+"""The Learner contract."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from actors.policies.base import Policy
+
+Metrics = dict[str, Tensor]  # scalars, on the learner's device
+
+
+class Learner(nn.Module, ABC):
+    """Owns the master policy. Its `state_dict()` is everything that a checkpoint needs, optimisers included."""
+
+    policy: Policy
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.updates = 0
+        self._names: list[str] = []
+        self._sums: Tensor | float = 0.0
+        self._count = 0
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @abstractmethod
+    def _learn(self, batch: np.ndarray) -> tuple[Metrics, Any]:
+        """One update. Returns its metrics, always the same ones, and feedback for the channel."""
+
+    def update(self, batch: np.ndarray) -> Any:
+        metrics, feedback = self._learn(batch)
+        self.updates += 1
+        self._names = list(metrics)
+        self._sums += torch.stack(list(metrics.values()))  # on the device: the host does not wait
+        self._count += 1
+        return feedback
+
+    def metrics(self) -> dict[str, float]:
+        """The means since the last call, and how many optimiser steps the whole run has skipped."""
+        means = (self._sums / self._count).tolist() if isinstance(self._sums, Tensor) else []
+        self._sums, self._count = 0.0, 0
+        skipped = sum(int(count) for name, count in self.named_buffers() if name.endswith(".skipped"))
+        return dict(zip(self._names, means, strict=False)) | {"learner/skipped_steps": skipped}
+
+    def get_extra_state(self) -> int:
+        return self.updates
+
+    def set_extra_state(self, state: int) -> None:
+        self.updates = state

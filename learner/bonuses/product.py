@@ -1,0 +1,37 @@
+"""Composes latent bonuses: every `bonus.kind` of Dreamer is a scaled product of some factors."""
+
+import math
+
+from torch import Tensor, nn
+
+from configs.dreamer import DreamerSettings
+from learner.base import Metrics
+from learner.bonuses.curiosity import Curiosity
+from learner.bonuses.disagreement import Disagreement
+from learner.bonuses.latent import LatentBonus, Transitions
+from learner.bonuses.novelty import Novelty
+
+KINDS: dict[str, list[type[LatentBonus]]] = {
+    "none": [],
+    "curiosity": [Curiosity],
+    "novelty": [Novelty],
+    "product": [Curiosity, Novelty],
+    "plan2explore": [Disagreement],
+}
+
+
+class Product(nn.Module):
+    def __init__(self, settings: DreamerSettings, actions: int) -> None:
+        super().__init__()
+        self.scale = settings.bonus.scale
+        self.factors = {kind.__name__.lower(): kind(settings.model, actions) for kind in KINDS[settings.bonus.kind]}
+        self.networks = nn.ModuleDict(self.factors)
+
+    def reward(self, steps: Transitions) -> tuple[Tensor, Metrics]:
+        factors = {name: factor.reward(steps).float() for name, factor in self.factors.items()}
+        first, *others = factors.values()
+        reward = math.prod(others, start=self.scale * first)
+        return reward, {f"bonus/{name}": value.mean() for name, value in (factors | {"reward": reward}).items()}
+
+    def losses(self, steps: Transitions, kl: Tensor) -> Metrics:
+        return {f"loss/{name}": factor.loss(steps, kl).float().mean() for name, factor in self.factors.items()}

@@ -1,0 +1,67 @@
+"""A checkpoint is one safetensors file: arrays, and JSON for the rest. Loading one runs no code."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+State = dict[str, Any]  # tensors, JSON values, and more such dictionaries
+
+
+def save(state: State, path: Path) -> None:
+    """Either the whole file appears, safely on disk, or none of it."""
+    tensors: dict[str, torch.Tensor] = {}
+
+    def outline(value: Any, name: str) -> Any:
+        if isinstance(value, dict):
+            return {key: outline(part, f"{name}/{key}") for key, part in value.items()}
+        if isinstance(value, torch.Tensor):
+            tensors[name] = value.detach().cpu().contiguous()
+            return {"$tensor": name}
+        return value
+
+    metadata = {"state": json.dumps(outline(state, ""))}
+    scratch = path.with_name("partial")  # a folder, since safetensors makes temporary files of its own
+    scratch.mkdir(exist_ok=True)
+    try:
+        partial = scratch / path.name
+        save_file(tensors, partial, metadata)
+        partial.chmod(scratch.stat().st_mode & 0o666)
+        _sync(partial)
+        partial.replace(path)
+    except SafetensorError as error:
+        raise OSError(str(error)) from None
+    finally:
+        shutil.rmtree(scratch)
+    _sync(path.parent)
+
+
+def load(path: Path, *parts: str) -> State:
+    """The named parts of the state, or all. Raises ValueError if the file is damaged."""
+    try:
+        with safe_open(path, "pt") as file:
+
+            def fill(value: Any) -> Any:
+                if not isinstance(value, dict):
+                    return value
+                if "$tensor" in value:
+                    return file.get_tensor(value["$tensor"])
+                return {key: fill(part) for key, part in value.items()}
+
+            state = json.loads((file.metadata() or {})["state"])
+            return {part: fill(state[part]) for part in parts or state}
+    except (SafetensorError, KeyError) as error:
+        raise ValueError(f"it cannot be read ({error})") from None
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

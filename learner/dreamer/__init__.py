@@ -1,0 +1,1 @@
+"""DreamerV2, with an explorer and a task policy."""

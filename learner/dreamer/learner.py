@@ -1,0 +1,101 @@
+"""One DreamerV2 update, in the paper's order: filter, imagine, learn behaviours, learn the world model."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from actors.policies.base import Steps
+from actors.policies.dreamer import DreamerPolicy
+from actors.policies.layers import one_hot
+from actors.policies.rssm import filter_step
+from actors.task import Task
+from configs.dreamer import DreamerSettings
+from learner.base import Learner, Metrics
+from learner.bonuses.latent import Transitions
+from learner.bonuses.product import Product
+from learner.dreamer.behaviour import Critic, behaviour_loss
+from learner.dreamer.imagination import imagine, imagine_step
+from learner.dreamer.world import Heads
+from learner.fast_path import FastPath
+from learner.optimizer import Adam
+
+
+class DreamerLearner(Learner):
+    policy: DreamerPolicy
+
+    def __init__(self, settings: DreamerSettings, task: Task, fast: FastPath) -> None:
+        super().__init__()
+        self.settings, self.fast = settings.train, fast
+        self.policy = DreamerPolicy(settings, task)
+        self.heads = Heads(settings, task.image_shape[-1])
+        self.bonus = Product(settings, task.actions)
+        self.critics = nn.ModuleDict({role: Critic(settings) for role in self.policy.roles})
+
+        world = nn.ModuleDict({"encoder": self.policy.encoder, "rssm": self.policy.rssm, "heads": self.heads})
+        rates: dict[str, tuple[nn.Module, float]] = {"model": (world, settings.train.model_lr)}
+        rates |= {name: (factor, settings.bonus.lr) for name, factor in self.bonus.factors.items()}
+        self._beside_behaviours = list(rates)
+        for role in self.policy.roles:
+            rates[f"{role}_actor"] = self.policy.actors[role], settings.train.actor_lr
+            rates[f"{role}_critic"] = self.critics[role], settings.train.critic_lr
+        self.optimizers = nn.ModuleDict(
+            {name: Adam(*rate, settings.train.clip, settings.train.decay) for name, rate in rates.items()}
+        )
+        self.to(fast.device)
+
+        self._encode, self._filter_step = fast.compile(self.policy.encoder.forward), fast.compile(filter_step)
+        self._imagine_step, self._behaviour_loss = fast.compile(imagine_step), fast.compile(behaviour_loss)
+        self._model_loss, self._bonus_losses = fast.compile(self.heads.loss), fast.compile(self.bonus.losses)
+        self._train = fast.capture(self.train_on, self)
+
+    def _learn(self, batch: np.ndarray) -> tuple[Metrics, None]:
+        if self.updates % self.settings.slow_critic_every == 0:
+            for critic in self.critics.values():
+                critic.catch_up()  # type: ignore[operator]
+        return self._train(*self.fast.load(Steps.of(batch))), None
+
+    def train_on(self, *fields: Tensor) -> Metrics:
+        """Learns from windows [T, B] of the fields of Steps. Reads nothing on the host, so it can be captured."""
+        windows = Steps(*fields)
+        latent, logits, replayed = self.observe(windows)
+        rows = Steps(*(field.flatten(0, 1) for field in windows))
+
+        # Behaviours dream on the weights from before this update's step, beside the world model's backward pass.
+        metrics: Metrics = {}
+        for role in self.policy.roles:
+            with self.fast.beside(role):
+                metrics |= self._learn_behaviour(role, replayed, rows.terminal)
+
+        with self.fast.autocast():
+            loss, kl, model_metrics = self._model_loss(latent, logits, rows)
+            bonus_losses = self._bonus_losses(replayed, kl) if self.bonus.factors else {}
+        sum(bonus_losses.values(), loss).backward()
+        self.fast.join()
+        metrics |= self._step(*self._beside_behaviours)
+        return model_metrics | {name: loss.detach() for name, loss in bonus_losses.items()} | metrics
+
+    def observe(self, windows: Steps) -> tuple[Tensor, Tensor, Transitions]:
+        """The posterior latents and logits of all T x B rows, and the same steps detached. Windows start from zero."""
+        rssm, first = self.policy.rssm, windows.first.clone()
+        first[0].fill_(True)
+        with self.fast.autocast():
+            embedding = self._encode(windows.image.flatten(0, 1)).unflatten(0, first.shape)
+        state = rssm.initial(first.shape[1], embedding.dtype)
+        latent, logits = rssm.observe(state, embedding, windows.action, first, self._filter_step)
+
+        after, keep = latent.detach(), ~first[..., None]
+        steps = after.roll(1, 0) * keep, one_hot(windows.action, rssm.actions, after.dtype) * keep, after
+        return latent.flatten(0, 1), logits.flatten(0, 1), Transitions(*(part.flatten(0, 1) for part in steps))
+
+    def _learn_behaviour(self, role: str, start: Transitions, terminal: Tensor) -> Metrics:
+        actor, critic = self.policy.actors[role], self.critics[role]
+        dream = imagine(start, self.settings.horizon, actor, self.policy.rssm, self.heads.prior, self._imagine_step)  # type: ignore[arg-type]
+        bonus = self.bonus if role == "explore" else None
+        with self.fast.autocast():
+            loss, metrics, bonus_metrics = self._behaviour_loss(actor, critic, self.heads, bonus, dream, terminal)  # type: ignore[arg-type]
+        loss.backward()
+        norms = self._step(f"{role}_actor", f"{role}_critic")
+        return {f"{role}/{name}": value for name, value in metrics.items()} | bonus_metrics | norms
+
+    def _step(self, *names: str) -> Metrics:
+        return {f"gradient_norm/{name}": self.optimizers[name].step() for name in names}  # type: ignore[operator]

@@ -1,0 +1,1 @@
+"""The step record, and the channels that carry what workers make to the learner."""

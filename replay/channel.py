@@ -1,0 +1,57 @@
+"""The Channel contract: how workers' parcels become the learner's batches."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from replay.record import Parcel, Tally
+
+
+class Outlet:
+    """The workers' end of a channel. This one leaves every parcel to travel as the worker's return value."""
+
+    def put(self, parcel: Parcel) -> Parcel | None:
+        """Sends a parcel, or returns what the worker must carry to the learner itself."""
+        return parcel
+
+
+class Channel(ABC):
+    """The learner's end. It holds the balance between collecting and learning: the faster side waits."""
+
+    outlet = Outlet()
+
+    @abstractmethod
+    def take_in(self, carried: list[Parcel]) -> list[Tally]:
+        """Takes in each new parcel once, whether it was sent or carried."""
+
+    @abstractmethod
+    def has_room(self, in_flight: int, pool_steps: int) -> bool:
+        """May a worker start a round, with `in_flight` steps under way, of the `pool_steps` of all workers' rounds?"""
+
+    @abstractmethod
+    def ready(self) -> bool:
+        """Is an update due?"""
+
+    @abstractmethod
+    def batch(self) -> np.ndarray:
+        """The input of the update that is due."""
+
+    @abstractmethod
+    def metrics(self) -> dict[str, float]: ...
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """Makes the contents durable and returns what restores them."""
+
+    @abstractmethod
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Raises ValueError if the contents are damaged. Changes no file."""
+
+    def feed_back(self, priorities: Any) -> None:
+        """Takes what the update returned for the last batch."""
+        return
+
+    def forget_before(self, state: dict[str, Any]) -> None:
+        """Frees whatever only states older than this one need."""
+        return

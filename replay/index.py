@@ -1,0 +1,74 @@
+"""The learner's index of the replay: which chunks it holds, and how they join into windows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from replay.chunks import Chunk
+
+
+class Windows(NamedTuple):
+    """Where some windows lie. Each begins `skip` rows into the first of its chunks."""
+
+    keys: list[list[str]]
+    skips: np.ndarray
+
+
+class Index:
+    """A ring of chunks, numbered as they arrive. Row r of the run is row r % chunk of chunk r // chunk."""
+
+    def __init__(self, capacity: int, max_bytes: float, chunk: int, first: int = 0) -> None:
+        self.chunk, self.max_bytes, self.slots = chunk, max_bytes, capacity // chunk
+        self.oldest = self.next = first
+        self.bytes = 0
+        self._keys = [""] * self.slots
+        self._sizes = np.zeros(self.slots, np.int64)
+        self._previous = np.zeros(self.slots, np.int64)  # the same environment's chunk before, or -1
+        self._newest: dict[tuple[int, int], tuple[int, int]] = {}  # (worker, env): (parcel number, chunk number)
+
+    @property
+    def rows(self) -> range:
+        return range(self.oldest * self.chunk, self.next * self.chunk)
+
+    def has_seen(self, worker: int, number: int) -> bool:
+        return number <= self._newest.get((worker, 0), (-1, -1))[0]
+
+    def add(self, chunk: Chunk) -> list[str]:
+        """Adds a chunk, and returns the keys of those that must go to make room."""
+        evicted = []
+        while self.rows and (self.next - self.oldest == self.slots or self.bytes + len(chunk.data) > self.max_bytes):
+            evicted.append(self._keys[self.oldest % self.slots])
+            self.bytes -= int(self._sizes[self.oldest % self.slots])
+            self.oldest += 1
+        slot = self.next % self.slots
+        last_parcel, last_chunk = self._newest.get((chunk.worker, chunk.env), (-1, -1))
+        self._previous[slot] = last_chunk if last_parcel == chunk.number - 1 else -1  # never join across a lost parcel
+        self._keys[slot], self._sizes[slot] = chunk.key, len(chunk.data)
+        self._newest[chunk.worker, chunk.env] = chunk.number, self.next
+        self.bytes += len(chunk.data)
+        self.next += 1
+        return evicted
+
+    def has_window(self, length: int) -> bool:
+        ends = self.rows[self.chunk - 1 :: self.chunk]
+        return any(self.is_whole(np.arange(r.start, r.stop, r.step), length).any() for r in (ends[-1:], ends))
+
+    def is_whole(self, ends: np.ndarray, length: int) -> np.ndarray:
+        """Which of the windows that end at these rows are held in full?"""
+        chain, spans = self._chain(ends, length)
+        return chain[np.arange(len(ends)), spans - 1] >= self.oldest
+
+    def locate(self, ends: np.ndarray, length: int) -> Windows:
+        """The chunks of the whole windows that end at these rows."""
+        chain, spans = self._chain(ends, length)
+        slots = zip((chain % self.slots).tolist(), spans.tolist(), strict=True)
+        keys = [[self._keys[slot] for slot in reversed(newest_first[:span])] for newest_first, span in slots]
+        return Windows(keys, (ends + 1 - length) % self.chunk)
+
+    def _chain(self, ends: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """Chunk numbers [window, going back], below `oldest` once one is missing, and how many each window spans."""
+        spans = ends // self.chunk - (ends + 1 - length) // self.chunk + 1
+        chain = [ends // self.chunk]
+        for _ in range(spans.max(initial=1) - 1):
+            chain.append(np.where(chain[-1] >= self.oldest, self._previous[chain[-1] % self.slots], -1))
+        return np.stack(chain, 1), spans

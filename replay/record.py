@@ -1,0 +1,42 @@
+"""What workers make: rows of steps, a tally of them, and the parcel in which both travel."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel
+
+
+def row_type(image_shape: tuple[int, ...]) -> np.dtype:
+    """One row: an observation, with the action and the reward that led to it.
+
+    `first` begins an episode, and then action and reward are 0. `terminal` is a death; a time limit is not.
+    """
+    return np.dtype(
+        [("image", "u1", image_shape), ("action", "<i4"), ("reward", "<f4"), ("first", "?"), ("terminal", "?")]
+    )
+
+
+class Episode(BaseModel):
+    score: float  # the game's own
+    length: int  # agent steps
+    truncated: bool
+
+
+class Tally(BaseModel):
+    """What happened in one round of play."""
+
+    version: int = 0  # of the weights that played
+    steps: int = 0  # actions taken; an episode's first row is none
+    frames: int = 0
+    noisy_steps: int = 0
+    episodes: list[Episode] = []
+    rooms: set[int] = set()
+
+
+class Parcel(NamedTuple):
+    """One worker's round. `worker` and `number` name it for the whole run, so it can be sent twice and count once."""
+
+    worker: int
+    number: int
+    tally: Tally
+    payload: Any

@@ -1,0 +1,164 @@
+"""The channel of algorithms that learn from stored steps: chunks in Redis, mirrored in the run folder."""
+
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import redis
+
+from configs.errors import BadInput, RunFailed
+from configs.replay import ReplayedSettings
+from replay.archive import Archive
+from replay.channel import Channel
+from replay.chunks import Chunk, assemble
+from replay.index import Index, Windows
+from replay.limiter import RateLimiter
+from replay.record import Parcel, Tally
+from replay.samplers import UniformSampler
+from replay.server import Server
+from replay.store import ChunksMissing, Store
+
+log = logging.getLogger("tanken")
+T = TypeVar("T")
+
+REDIS_PATIENCE = 120  # seconds
+FEWEST_BYTES_A_STEP = 25  # Atari's stillest screens, compressed
+ALLOCATOR_OVERHEAD = 1.25  # Redis rounds each value up to a size class
+
+
+def check_fit(settings: ReplayedSettings, row: np.dtype, free_bytes: float) -> None:
+    """Refuses a replay that would run out of memory later, or be too small to sample from."""
+    capacity, budget = settings.replay.capacity, settings.replay.max_gb * 1e9
+    free = f"only {free_bytes / 1e9:.3g} GB of memory is free for Redis"
+    if capacity * FEWEST_BYTES_A_STEP > free_bytes:
+        least = capacity * FEWEST_BYTES_A_STEP / 1e9
+        raise BadInput(f"replay.capacity={capacity} needs {least:.3g} GB or more, but {free}. Lower it.")
+    if (most := min(budget, capacity * row.itemsize) * ALLOCATOR_OVERHEAD) > free_bytes:
+        raise BadInput(f"The replay may take {most / 1e9:.3g} GB, but {free}. Lower replay.max_gb.")
+    if budget < (least := settings.least_capacity * row.itemsize):
+        raise BadInput(
+            f"replay.max_gb={settings.replay.max_gb} may not hold a window of each environment. "
+            f"Raise it above {least / 1e9:.3g}, or lower workers or envs_per_worker."
+        )
+
+
+class Replay(Channel):
+    """Windows are drawn here and fetched on a thread, one batch ahead, so that timing never changes a batch."""
+
+    def __init__(self, settings: ReplayedSettings, row: np.dtype, server: Server, name: str, folder: Path) -> None:
+        self.settings, self.row, self.server = settings, row, server
+        self.outlet = self.store = Store(server.url, name)
+        self.archive = Archive(folder)
+        self.index = self._empty_index(0)
+        self.sampler = UniformSampler(settings.batch, settings.window)
+        self.limiter = RateLimiter(settings.replay.prefill, settings.replay.steps_per_update)
+        self.rng = np.random.default_rng(settings.seed)
+        self._has_window = False
+        self._fetcher = ThreadPoolExecutor(1, "prefetch")
+        self._ahead: Future[np.ndarray] | None = None
+        self._patiently(self.store.clear)
+
+    def take_in(self, carried: list[Parcel]) -> list[Tally]:
+        def read() -> list[Parcel]:
+            for parcel in carried:
+                self.store.append(parcel)
+            return self.store.unread()
+
+        parcels = self._patiently(read)
+        new = [p for p in parcels if None not in p.payload and not self.index.has_seen(p.worker, p.number)]
+        evicted = []
+        for parcel in new:
+            for env, data in enumerate(parcel.payload):
+                chunk = Chunk(parcel.worker, parcel.number, env, data)
+                self.archive.append(self.index.next, chunk)
+                evicted += self.index.add(chunk)
+            self.limiter.steps += parcel.tally.steps
+        if evicted and self._ahead:
+            wait([self._ahead])  # it may still need them
+        self._patiently(lambda: self.store.settle(parcels, evicted))
+        self._has_window = self.index.has_window(self.sampler.length)
+        return [parcel.tally for parcel in new]
+
+    def has_room(self, in_flight: int, pool_steps: int) -> bool:
+        return not self._has_window or self.limiter.may_collect(in_flight, pool_steps)
+
+    def ready(self) -> bool:
+        return self._has_window and self.limiter.may_update()
+
+    def batch(self) -> np.ndarray:
+        """Rows [window length, batch]."""
+
+        def collect() -> np.ndarray:
+            ahead, self._ahead = self._ahead or self._prefetch(), None
+            return ahead.result()
+
+        rows = self._patiently(collect)
+        self._ahead = self._prefetch()
+        self.limiter.updates += 1
+        return rows
+
+    def metrics(self) -> dict[str, float]:
+        return {"replay/steps": len(self.index.rows), "replay/bytes": self.index.bytes}
+
+    def state_dict(self) -> dict[str, Any]:
+        self.archive.seal()
+        counters = {"steps": self.limiter.steps, "updates": self.limiter.updates}
+        return {"oldest": self.index.oldest, "next": self.index.next, "rng": self.rng.bit_generator.state, **counters}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.index = self._empty_index(state["oldest"])
+        for chunk in self.archive.read(state["oldest"], state["next"]):
+            self.index.add(chunk)
+        self.limiter.steps, self.limiter.updates = state["steps"], state["updates"]
+        self.rng.bit_generator.state = state["rng"]
+        self._has_window = self.index.has_window(self.sampler.length)
+        self._patiently(self._refill)
+
+    def forget_before(self, state: dict[str, Any]) -> None:
+        self.archive.forget_before(state["oldest"])
+
+    def close(self) -> None:
+        self._fetcher.shutdown()
+        with suppress(redis.RedisError):
+            self.store.clear()
+        self.store.client.close()
+
+    def _empty_index(self, first: int) -> Index:
+        return Index(self.settings.replay.capacity, self.settings.replay.max_gb * 1e9, self.settings.chunk, first)
+
+    def _prefetch(self) -> Future[np.ndarray]:
+        ends = self.sampler.draw(self.index, self.rng)
+        return self._fetcher.submit(self._fetch, self.index.locate(ends, self.sampler.length))
+
+    def _fetch(self, windows: Windows) -> np.ndarray:
+        data = iter(self.store.fetch([key for keys in windows.keys for key in keys]))
+        chunks = [[next(data) for _ in keys] for keys in windows.keys]
+        return assemble(chunks, windows.skips, self.sampler.length, self.row)
+
+    def _refill(self) -> None:
+        self.store.fill(self.archive.read(self.index.oldest, self.index.next))
+
+    def _patiently(self, operation: Callable[[], T]) -> T:
+        """Repeats an operation on Redis until it works: waits out a stall, restarts our server, refills an empty one."""
+        deadline, trouble = time.monotonic() + REDIS_PATIENCE, None
+        while True:
+            try:
+                self.server.ensure_running()
+                if isinstance(trouble, ChunksMissing):
+                    log.warning("Redis has lost the replay; filling it again from the run folder.")
+                    self._refill()
+                return operation()
+            except (ChunksMissing, redis.ConnectionError, redis.TimeoutError) as error:
+                if time.monotonic() > deadline:
+                    raise RunFailed(f"Redis has been out of reach for {REDIS_PATIENCE} s: {error}") from None
+                if trouble is None and not isinstance(error, ChunksMissing):
+                    log.warning("Waiting for Redis: %s", error)
+                trouble = error
+                time.sleep(0.2)
+            except redis.RedisError as error:
+                raise RunFailed(f"Redis refuses the replay: {error}") from None

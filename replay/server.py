@@ -1,0 +1,103 @@
+"""The Redis server behind a replay: one that tanken starts and stops, or the user's."""
+
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import redis
+
+from configs.errors import BadInput, RunFailed
+from replay.store import connect
+
+# Becomes the server ($0), beside a watcher that ends it and removes its folder ($1) when our end of the pipe closes.
+# So nothing is left however this process dies.
+WATCHED = 'exec 3<&0; (read _ <&3; rm -rf "$1"; kill -9 0) & exec "$0" "$1/redis.conf"'
+
+
+class Server:
+    """A Redis that someone else runs."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+
+    def free_bytes(self) -> float:
+        """How much the replay may take. Raises BadInput if the server cannot be used."""
+        try:
+            with connect(self.url) as client:
+                client.eval("return 1", 0)
+                memory = client.info("memory")
+        except ValueError:
+            raise BadInput("The Redis URL is not valid. Write it as redis://:PASSWORD@HOST:PORT.") from None
+        except redis.RedisError as error:
+            raise BadInput(f"Cannot use the Redis at that URL: {error} Check its address and password.") from None
+        return (memory.get("maxmemory") or memory.get("total_system_memory") or float("inf")) - memory["used_memory"]
+
+    def ensure_running(self) -> None:
+        """Nothing to do: we can only wait for it."""
+
+    def close(self) -> None:
+        """Nothing to do: it is not ours."""
+
+
+class OwnServer(Server):
+    """A child process without persistence, behind a random password and a Unix socket in a private folder."""
+
+    def __init__(self) -> None:
+        program = shutil.which("redis-server") or shutil.which("valkey-server")
+        if program is None:
+            raise BadInput(
+                "Neither redis-server nor valkey-server is on PATH. Install one (apt install redis-server, "
+                "brew install redis, or conda install -c conda-forge redis-server), or pass --redis URL."
+            )
+        self.program = program
+        self.password = secrets.token_hex(32)
+        # Not TMPDIR, which may be too deep for a socket's path of 107 bytes.
+        self.folder = Path(tempfile.mktemp(prefix="tanken-redis-", dir="/tmp"))
+        self.process: subprocess.Popen[bytes] | None = None
+        super().__init__(f"unix://:{self.password}@{self.folder}/socket")
+
+    def free_bytes(self) -> float:
+        limit = Path("/sys/fs/cgroup/memory.max")  # a container's share
+        allowed = limit.read_text().strip() if limit.exists() else "max"
+        return min(psutil.virtual_memory().available, float("inf") if allowed == "max" else int(allowed))
+
+    def ensure_running(self) -> None:
+        if self.process is not None and self.process.poll() is None:
+            return
+        self.close()
+        self.folder.mkdir(mode=0o700)
+        config = [
+            "port 0",
+            f"unixsocket {self.folder}/socket",
+            f"requirepass {self.password}",
+            'save ""',
+            "maxmemory-policy noeviction",
+        ]
+        (self.folder / "redis.conf").write_text("\n".join(config) + "\n")
+        with (self.folder / "log").open("wb") as log:
+            command = ["sh", "-c", WATCHED, self.program, str(self.folder)]
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=log, stderr=log, cwd=self.folder, start_new_session=True
+            )
+        deadline = time.monotonic() + 30
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with suppress(redis.ConnectionError, redis.TimeoutError), connect(self.url) as client:
+                client.ping()
+                return
+            time.sleep(0.02)
+        raise RunFailed(f"{self.program} did not start:\n{(self.folder / 'log').read_text()}")
+
+    def close(self) -> None:
+        if self.process is not None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.communicate()
+            self.process = None
+            shutil.rmtree(self.folder, ignore_errors=True)

@@ -1,0 +1,93 @@
+"""The run's keys in Redis: the chunks, and an inbox of the parcels that the learner has not yet taken in."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import redis
+
+from replay.channel import Outlet
+from replay.chunks import Chunk, chunk_key, compress
+from replay.record import Parcel, Tally
+
+KEY_LIFETIME = 24 * 3600  # seconds without a write, so that a killed run does not fill a shared Redis for ever
+
+# A parcel is stored whole or not at all, and only once. ARGV: lifetime, worker, number, label, tally, (key, data)...
+APPEND = """
+local chunks, inbox, heads = unpack(KEYS)
+if tonumber(redis.call('HGET', heads, ARGV[2]) or -1) >= tonumber(ARGV[3]) then return end
+redis.call('HSET', chunks, unpack(ARGV, 6))
+redis.call('HSET', inbox, ARGV[4], ARGV[5])
+redis.call('HSET', heads, ARGV[2], ARGV[3])
+for _, key in ipairs(KEYS) do redis.call('EXPIRE', key, ARGV[1]) end
+"""
+
+
+class ChunksMissing(redis.RedisError):
+    """Redis has lost chunks, as it does when it is restarted."""
+
+
+class Store(Outlet):
+    """Every method may be repeated after a failure with no harm."""
+
+    def __init__(self, url: str, name: str) -> None:
+        self.url, self.name = url, name
+        self.chunks, self.inbox, self.heads = (f"tanken:{{{name}}}:{key}" for key in ("chunks", "inbox", "heads"))
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return Store, (self.url, self.name)
+
+    @cached_property
+    def client(self) -> Any:
+        return connect(self.url)
+
+    def put(self, parcel: Parcel) -> Parcel | None:
+        parcel = parcel._replace(payload=compress(parcel.payload))
+        try:
+            self.append(parcel)
+        except redis.RedisError:
+            return parcel  # the learner appends it once Redis is back
+        return None
+
+    def append(self, parcel: Parcel) -> None:
+        """Stores a parcel whose payload is compressed."""
+        worker, number, tally, payload = parcel
+        pairs = [part for env, data in enumerate(payload) for part in (chunk_key(worker, number, env), data)]
+        header = KEY_LIFETIME, worker, number, f"{worker}.{number}.{len(payload)}", tally.model_dump_json()
+        self.client.eval(APPEND, 3, self.chunks, self.inbox, self.heads, *header, *pairs)
+
+    def unread(self) -> list[Parcel]:
+        """The parcels in the inbox, each worker's in order."""
+        parcels = []
+        for label, tally in self.client.hgetall(self.inbox).items():
+            worker, number, envs = map(int, label.split(b"."))
+            payload = self.client.hmget(self.chunks, [chunk_key(worker, number, env) for env in range(envs)])
+            parcels.append(Parcel(worker, number, Tally.model_validate_json(tally), payload))
+        return sorted(parcels, key=lambda parcel: (parcel.number, parcel.worker))
+
+    def settle(self, read: list[Parcel], evicted: list[str]) -> None:
+        """Takes parcels out of the inbox, and chunks out of the replay."""
+        if read:
+            self.client.hdel(self.inbox, *(f"{parcel.worker}.{parcel.number}.{len(parcel.payload)}" for parcel in read))
+        if evicted:
+            self.client.hdel(self.chunks, *evicted)
+
+    def fetch(self, keys: list[str]) -> list[bytes]:
+        found = self.client.hmget(self.chunks, keys)
+        if None in found:
+            raise ChunksMissing
+        return found
+
+    def fill(self, chunks: Iterable[Chunk]) -> None:
+        chunks = iter(chunks)
+        while group := {chunk.key: chunk.data for chunk in islice(chunks, 256)}:
+            self.client.pipeline().hset(self.chunks, mapping=group).expire(self.chunks, KEY_LIFETIME).execute()
+
+    def clear(self) -> None:
+        self.client.unlink(self.chunks, self.inbox, self.heads)
+
+
+def connect(url: str) -> Any:
+    """A client that gives up after 5 seconds and never retries by itself."""
+    return redis.Redis.from_url(url, socket_timeout=5, socket_connect_timeout=5)

@@ -1,0 +1,3 @@
+from tanken.cli import main
+
+main()

@@ -1,0 +1,81 @@
+"""Shows a run's status: live on a terminal, and as plain lines anywhere else."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+Status = dict[str, Any]
+Show = Callable[[Status, bool], None]  # a status, and whether a row of metrics was just written
+
+PACE = {
+    "learner": "the workers wait for the learner",
+    "workers": "the learner waits for the workers",
+}
+
+
+def describe(status: Status) -> dict[str, str]:
+    """The facts that a status has, in words."""
+    facts = {"frames": f"{status['frames']:,}", "updates": f"{status['updates']:,}"}
+    if "frames_wanted" in status:
+        facts["frames"] += f" of {status['frames_wanted']:,}"
+    if status["state"] == "running" and "pace" in status:
+        facts["frames"] += f" ({status['frames_per_second']:,.0f}/s)"
+        facts["updates"] += f" ({status['updates_per_second']:,.1f}/s)"
+        if status["seconds_left"] is not None:
+            facts["time left"] = str(timedelta(seconds=round(status["seconds_left"])))
+        facts["workers"] = f"{len(status['workers'])} of {status['workers_wanted']}"
+        facts["pace"] = PACE[status["pace"]]
+    for policy in ("explore", "task"):
+        if (score := status.get(f"{policy}_score")) is not None:
+            facts[f"{policy} score"] = f"{score:,.1f}" if abs(score) >= 10 else f"{score:.2f}"
+    return facts
+
+
+def line(status: Status) -> str:
+    return " | ".join(f"{name} {fact}" for name, fact in describe(status).items())
+
+
+def _panel(status: Status) -> Group:
+    table = Table.grid(padding=(0, 2))
+    for name, fact in describe(status).items():
+        table.add_row(Text(name, "dim"), Text(fact))
+    return Group(ProgressBar(status["frames_wanted"], status["frames"], width=60), table)
+
+
+class _Printer(logging.Handler):
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self.console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.console.out(record.getMessage(), style="yellow" if record.levelno > logging.INFO else None)
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """A reader that goes away, as `tee` does on Ctrl-C, must not cost the checkpoint."""
+        self.quiet = True
+
+
+@contextmanager
+def display() -> Iterator[Show]:
+    console = _Console(highlight=False)
+    log, printer = logging.getLogger("tanken"), _Printer(console)
+    log.setLevel(logging.INFO)
+    log.addHandler(printer)
+    try:
+        if console.is_interactive:
+            with Live(console=console, auto_refresh=False) as live:
+                yield lambda status, _: live.update(_panel(status), refresh=True)
+        else:
+            yield lambda status, logged: console.out(line(status)) if logged else None
+    finally:
+        log.removeHandler(printer)

@@ -1,0 +1,132 @@
+"""The run folder: its files, its lock, and the notes by which other commands speak to a run.
+
+It holds no absolute path, so it may be moved. This module stays light, so that `status` answers at once.
+"""
+
+import fcntl
+import hashlib
+import json
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from configs.errors import BadInput
+
+FORMAT = 1
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.config = self.path / "config.toml"
+        self.metrics = self.path / "metrics.jsonl"
+        self.episodes = self.path / "episodes.jsonl"
+        self.checkpoints = self.path / "checkpoints"
+        self.replay = self.path / "replay"
+        self.tensorboard = self.path / "tensorboard"
+        self._identity, self._status, self._lock = (self.path / name for name in ("run.json", "status.json", "lock"))
+
+    @property
+    def holds_run(self) -> bool:
+        return self._identity.exists()
+
+    @property
+    def name(self) -> str:
+        """Unique to this run in this place: a copy has another."""
+        return hashlib.sha256(f"{self._read(self._identity)['id']}{self.path.resolve()}".encode()).hexdigest()[:16]
+
+    def check_unused(self) -> None:
+        if self.holds_run:
+            raise BadInput(f"{self.path} holds a run. Go on with it by `tanken resume`, or choose another --out.")
+        if self.path.exists() and (not self.path.is_dir() or set(self.path.iterdir()) - {self._lock}):
+            raise BadInput(f"{self.path} is not an empty folder. Choose another --out.")
+
+    def check_is_run(self) -> None:
+        if not self.holds_run:
+            raise BadInput(f"{self.path} is not a run folder. Give the folder that was `tanken train`'s --out.")
+        if (found := self._read(self._identity).get("format")) != FORMAT:
+            raise BadInput(f"{self.path} has format {found}, and this tanken reads format {FORMAT}. Upgrade tanken.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Makes the folder this process's alone. The system frees the lock however the process ends."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = self._lock.open("a")
+        except OSError as error:
+            raise BadInput(f"Cannot write to {self.path}: {error.strerror}. Choose another folder.") from None
+        with lock:
+            deadline = time.monotonic() + 0.5  # `status` holds it for an instant
+            while not _try_lock(lock, fcntl.LOCK_EX):
+                if time.monotonic() > deadline:
+                    raise BadInput(f"Another process is training in {self.path}. End it first with `tanken stop`.")
+                time.sleep(0.05)
+            for request in self.path.glob("*.request"):  # meant for an earlier process
+                request.unlink()
+            yield
+
+    def create(self, config: str) -> None:
+        self.check_unused()
+        write_whole(self.config, config)
+        write_whole(self._identity, json.dumps({"format": FORMAT, "id": secrets.token_hex(8)}))
+
+    @property
+    def is_running(self) -> bool:
+        if not self._lock.exists():
+            return False
+        with self._lock.open() as lock:
+            return not _try_lock(lock, fcntl.LOCK_SH)
+
+    def write_status(self, status: dict[str, Any]) -> None:
+        write_whole(self._status, json.dumps(status))
+
+    def status(self) -> dict[str, Any]:
+        self.check_is_run()
+        running = self.is_running
+        status = {"state": "running", "frames": 0, "updates": 0, "replay_steps": 0, "workers_wanted": 0, "workers": []}
+        status |= self._read(self._status) if self._status.exists() else {}
+        if running:
+            return status | {"state": "running"}
+        if status["state"] == "running":
+            status |= {"state": "failed", "error": "Its process ended without a word."}
+        return status | {"workers": []}
+
+    def request(self, what: str, value: Any = True) -> None:
+        write_whole(self.path / f"{what}.request", json.dumps(value))
+
+    def take_request(self, what: str) -> Any:
+        """The value of a waiting request, or None."""
+        try:
+            taken = (self.path / f"{what}.request").replace(self.path / ".taken")
+        except FileNotFoundError:
+            return None
+        value = self._read(taken)
+        taken.unlink()
+        return value
+
+    def _read(self, path: Path) -> Any:
+        try:
+            return json.loads(path.read_bytes())
+        except ValueError as error:
+            raise BadInput(f"{path} is damaged ({error}). Restore it from a copy.") from None
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Readers see the old text or the new, never a part."""
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _try_lock(file: IO[str], kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

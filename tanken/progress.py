@@ -1,0 +1,98 @@
+"""Counts what a run has done, and turns the latest stretch of it into metrics."""
+
+import time
+from collections import Counter, deque
+from statistics import fmean
+from typing import Any
+
+from pydantic import BaseModel
+
+from replay.record import Tally
+
+RECENT_EPISODES = 20
+RATE_SECONDS = 30
+
+
+class Totals(BaseModel):
+    """What carries over a resume."""
+
+    frames: int = 0
+    steps: int = 0
+    episodes: int = 0
+    seconds: float = 0.0
+    rooms: set[int] = set()
+    explore_scores: list[float] = []  # of the latest episodes
+    task_score: float | None = None
+    evaluated: tuple[int, int] = (0, 0)  # the frames and updates of the last evaluation
+
+
+class Progress:
+    def __init__(self, chance: float | None) -> None:
+        """`chance` is a random policy's share of noisy actions, if the game has the noisy action."""
+        self.chance = chance
+        self.totals = Totals()
+        self._stretch: Counter[str] = Counter()
+        self._since = time.monotonic()
+        self._arrivals: deque[tuple[float, int]] = deque()
+
+    def count(self, **amounts: float) -> None:
+        self._stretch.update(amounts)
+
+    def add(self, tally: Tally, updates: int, workers: int) -> None:
+        totals = self.totals
+        totals.frames += tally.frames
+        totals.steps += tally.steps
+        totals.episodes += len(tally.episodes)
+        totals.rooms |= tally.rooms
+        totals.explore_scores = (totals.explore_scores + [e.score for e in tally.episodes])[-RECENT_EPISODES:]
+        self.count(rounds=1, steps=tally.steps, noisy=tally.noisy_steps, lag=updates - tally.version)
+
+        # Frames come in bursts, so their rate is taken over whole rounds of the pool.
+        now = time.monotonic()
+        self._arrivals.append((now, totals.frames))
+        while len(self._arrivals) > 2 * workers + 1 and self._arrivals[1][0] < now - RATE_SECONDS:
+            self._arrivals.popleft()
+
+    def add_evaluation(self, tally: Tally, frames: int, updates: int) -> None:
+        self.totals.task_score = fmean(episode.score for episode in tally.episodes)
+        self.totals.evaluated = frames, updates
+
+    @property
+    def frame_rate(self) -> float:
+        if len(self._arrivals) < 2:
+            return 0.0
+        (then, before), (now, after) = self._arrivals[0], self._arrivals[-1]
+        return (after - before) / max(now - then, 1e-3)
+
+    @property
+    def explore_score(self) -> float | None:
+        return fmean(self.totals.explore_scores) if self.totals.explore_scores else None
+
+    def metrics(self) -> dict[str, float]:
+        """Ends the stretch."""
+        now = time.monotonic()
+        stretch, seconds = self._stretch, now - self._since
+        self._stretch, self._since = Counter(), now
+        self.totals.seconds += seconds
+        row = {
+            "steps": self.totals.steps,
+            "episodes": self.totals.episodes,
+            "seconds": self.totals.seconds,
+            "speed/frames_per_second": self.frame_rate,
+            "speed/updates_per_second": stretch["updates"] / seconds,
+            "waiting/learner": stretch["learner_waited"] / seconds,
+            "waiting/workers": stretch["workers_waited"] / seconds,
+        }
+        if stretch["rounds"]:
+            row["workers/policy_lag"] = stretch["lag"] / stretch["rounds"]
+        if self.chance and stretch["steps"]:
+            row |= {"explore/noisy_share": stretch["noisy"] / stretch["steps"], "explore/noisy_chance": self.chance}
+        if self.totals.rooms:
+            row["explore/rooms"] = len(self.totals.rooms)
+        return row
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.totals.model_dump(mode="json")
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.totals = Totals.model_validate(state)

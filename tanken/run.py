@@ -1,0 +1,189 @@
+"""The run loop, for every algorithm: take in, update, send workers out again, and do what is due."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from actors.policies.base import Weights
+from actors.pool import Pool
+from actors.task import Task
+from configs.errors import RunFailed
+from configs.load import adjust, dump
+from configs.settings import Settings
+from learner.base import Learner
+from replay.channel import Channel
+from tanken import checkpoints
+from tanken.display import Show, Status
+from tanken.folder import RunFolder, write_whole
+from tanken.journal import Journal
+from tanken.progress import Progress
+from tanken.stopping import Stop
+
+log = logging.getLogger("tanken")
+
+STATUS_SECONDS = 1.0
+WAIT_SECONDS = 0.1
+
+
+class Timer:
+    """Calls a chore when its time has come. The chore's own time does not count."""
+
+    def __init__(self, seconds: float, chore: Callable[[], Any]) -> None:
+        self.seconds, self.chore, self.last = seconds, chore, time.monotonic()
+
+    def tick(self) -> None:
+        if time.monotonic() >= self.last + self.seconds:
+            self.chore()
+            self.last = time.monotonic()
+
+
+@dataclass
+class Run:
+    settings: Settings
+    task: Task
+    folder: RunFolder
+    learner: Learner
+    channel: Channel
+    collectors: Pool
+    evaluators: Pool
+    journal: Journal
+    stop: Stop
+    show: Show
+
+    def __post_init__(self) -> None:
+        self.progress = Progress(1 / self.task.actions if self.settings.env.noisy_action else None)
+        self.parts: dict[str, checkpoints.Stateful] = {
+            "learner": self.learner,
+            "channel": self.channel,
+            "progress": self.progress,
+            "collectors": self.collectors,
+            "evaluators": self.evaluators,
+            "random": checkpoints.TorchRandom(),
+            "journal": self.journal,  # last, since loading it cuts files
+        }
+        self._published: Weights | None = None
+        self._evaluating = self.progress.totals.evaluated
+        self._row: dict[str, float] = {}
+
+    @property
+    def frames(self) -> int:
+        return self.progress.totals.frames
+
+    def train(self) -> None:
+        """Trains until the frames are played or a stop is asked for, and ends with a checkpoint."""
+        timers = [
+            Timer(STATUS_SECONDS, self._answer_users),
+            Timer(self.settings.log_seconds, self._log),
+            Timer(self.settings.checkpoint.seconds, self.checkpoint),
+        ]
+        try:
+            while not (self.stop() or self.finished):
+                began, resting = time.monotonic(), self.collectors.idle / self.collectors.size
+                self._take_in()
+                if self.channel.ready():
+                    self.channel.feed_back(self.learner.update(self.channel.batch()))
+                    self.progress.count(updates=1)
+                self._collect()
+                self._evaluate()
+                self.progress.count(workers_waited=resting * (time.monotonic() - began))
+                for timer in timers:
+                    timer.tick()
+        except RunFailed:  # the workers or Redis failed, and what has been learned is sound
+            self.checkpoint()
+            raise
+        self._log()
+        self.checkpoint()
+
+    @property
+    def trained(self) -> bool:
+        return self.frames >= self.settings.frames and not self.collectors.busy and not self.channel.ready()
+
+    @property
+    def finished(self) -> bool:
+        return self.trained and not self._evaluation_due()
+
+    def checkpoint(self) -> None:
+        checkpoints.save(self.folder, self.settings, self.parts, self.frames, self.learner.updates)
+        self.channel.forget_before(checkpoints.oldest(self.folder, "channel"))
+
+    def status(self, state: str = "running") -> Status:
+        rate = self.progress.frame_rate
+        return {
+            "state": state,
+            "frames": self.frames,
+            "frames_wanted": self.settings.frames,
+            "updates": self.learner.updates,
+            "replay_steps": self.channel.metrics().get("replay/steps", 0),
+            "workers_wanted": self.settings.workers,
+            "workers": [member._asdict() for member in self.collectors.members()],
+            "frames_per_second": rate,
+            "updates_per_second": self._row.get("speed/updates_per_second", 0.0),
+            "seconds_left": max(0, self.settings.frames - self.frames) / rate if rate else None,
+            "pace": "learner"
+            if self._row.get("waiting/learner", 1) < self._row.get("waiting/workers", 0)
+            else "workers",
+            "explore_score": self.progress.explore_score,
+            "task_score": self.progress.totals.task_score,
+        }
+
+    def _take_in(self) -> None:
+        began, starved = time.monotonic(), not self.channel.ready()
+        results = self.collectors.poll(WAIT_SECONDS if starved else 0)
+        self.progress.count(learner_waited=starved * (time.monotonic() - began))
+        if results:
+            for tally in self.channel.take_in([parcel for parcel in results if parcel]):
+                self.progress.add(tally, self.learner.updates, self.collectors.size)
+                self.journal.write_episodes(tally.episodes, "explore", self.frames)
+
+    def _collect(self) -> None:
+        """Sends out idle workers, as long as frames are left and the learner is not too far behind."""
+        round_steps = self.settings.round_steps
+        while self.collectors.idle:
+            in_flight = self.collectors.busy * round_steps
+            if self.frames + in_flight * self.task.repeat >= self.settings.frames:
+                break
+            if not self.channel.has_room(in_flight, self.collectors.size * round_steps):
+                break
+            self.collectors.dispatch(self._weights(self.settings.publish_every))
+
+    def _weights(self, too_old: int) -> Weights:
+        if self._published is None or self.learner.updates - self._published.version >= too_old:
+            self._published = self.learner.policy.export(self.learner.updates)
+        return self._published
+
+    def _evaluation_due(self) -> bool:
+        if not self.settings.eval.episodes:
+            return False
+        every, evaluated = self.settings.eval.every, self.progress.totals.evaluated
+        if self.trained:
+            return evaluated != (self.frames, self.learner.updates)
+        return evaluated[0] // every < self.frames // every and self.frames < self.settings.frames
+
+    def _evaluate(self) -> None:
+        if self.evaluators.idle and self._evaluation_due():
+            self._evaluating = self.frames, self.learner.updates
+            self.evaluators.dispatch(self._weights(too_old=1))
+        for tally in filter(None, self.evaluators.poll(0)):
+            self.journal.write_episodes(tally.episodes, "task", frames=self._evaluating[0])
+            self.progress.add_evaluation(tally, *self._evaluating)
+
+    def _log(self) -> None:
+        workers = {"workers/live": len(self.collectors.members()), "workers/replaced": self.collectors.replaced}
+        counters = {"frames": self.frames, "updates": self.learner.updates}
+        self._row = counters | self.progress.metrics() | workers | self.channel.metrics() | self.learner.metrics()
+        self.journal.write_metrics(self._row)
+        self.show(self.status(), True)
+
+    def _answer_users(self) -> None:
+        if self.folder.take_request("stop"):
+            self.stop.ask()
+        if workers := self.folder.take_request("scale"):
+            self.settings = adjust(self.settings, {"workers": workers})
+            self.collectors.size = workers
+            write_whole(self.folder.config, dump(self.settings))
+            log.info("Scaling to %d workers.", workers)
+        status = self.status()
+        self.folder.write_status(status)
+        self.show(status, False)
