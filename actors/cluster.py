@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import signal
 import site
 import tempfile
@@ -14,6 +15,7 @@ from unittest.mock import patch
 
 import ray
 from ray._private import ray_constants
+from ray._raylet import AuthenticationTokenLoader
 
 LOCAL_ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # the only switch that puts every port on loopback
@@ -33,10 +35,13 @@ def private_home() -> Iterator[Path]:
     # Not in TMPDIR, which may be too deep for the paths of Ray's sockets.
     with tempfile.TemporaryDirectory(prefix="tanken-ray-", dir="/tmp", ignore_cleanup_errors=True) as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+        token = Path(home, "token")
+        token.write_text(secrets.token_hex(32))
         with (
-            patch.dict(os.environ, LOCAL_ENVIRONMENT),
+            patch.dict(os.environ, LOCAL_ENVIRONMENT, RAY_AUTH_TOKEN_PATH=str(token)),
             patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read from the environment on import
         ):
+            AuthenticationTokenLoader.instance().reset_cache()  # of an earlier run in this process
             yield Path(home)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import closing
 
 import numpy as np
 
@@ -65,3 +66,13 @@ class Environment:
             reward += self.rng.normal(scale=math.sqrt(self.settings.reward_noise_variance))
         image = self.noise[self.rng.integers(NOISE_IMAGES)] if noisy else self.game.image()
         return image, action, reward, False, outcome.over or self.life_ended
+
+
+def random_play(settings: Settings, task: Task, steps: int, seed: int = 0) -> np.ndarray:
+    """Rows [steps] of one environment under random actions."""
+    rng, tally = np.random.default_rng([settings.seed, seed]), Tally()
+    env = Environment(settings, task, rng)
+    with closing(env.game):
+        return np.array(
+            [env.step(action, tally) for action in rng.integers(task.actions, size=steps).tolist()], task.row
+        )

@@ -26,9 +26,9 @@ class Actor:
         return self.name, ray.get_runtime_context().get_node_id(), os.getpid()
 
     def start(self, make_worker: Callable[[int], Any], life: int) -> None:
-        import torch
+        from actors import cpu
 
-        torch.set_num_threads(1)
+        cpu.tune(threads=1)
         self.worker = make_worker(life)
 
     def begin(self, weights: Any) -> Any:

@@ -8,11 +8,12 @@ from typing import Any
 import tomli_w
 from pydantic import ValidationError
 
+from configs.a3c import A3CSettings
 from configs.dreamer import DreamerSettings
 from configs.errors import BadInput, suggest
 from configs.settings import Settings
 
-ALGORITHMS: dict[str, type[Settings]] = {"dreamer": DreamerSettings}
+ALGORITHMS: dict[str, type[Settings]] = {"dreamer": DreamerSettings, "a3c": A3CSettings}
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.toml"), key=lambda p: p.stem)}
 
 Values = dict[str, Any]  # by dotted name
@@ -48,7 +49,7 @@ def parse_overrides(words: Iterable[str]) -> Values:
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> Values:
-    values = {}
+    values: Values = {}
     for name, value in table.items():
         values |= flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
     return values

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -29,10 +28,10 @@ class Learner(nn.Module, ABC):
         return next(self.parameters()).device
 
     @abstractmethod
-    def _learn(self, batch: np.ndarray) -> tuple[Metrics, Any]:
+    def _learn(self, batch: Any) -> tuple[Metrics, Any]:
         """One update. Returns its metrics, always the same ones, and feedback for the channel."""
 
-    def update(self, batch: np.ndarray) -> Any:
+    def update(self, batch: Any) -> Any:
         metrics, feedback = self._learn(batch)
         self.updates += 1
         self._names = list(metrics)

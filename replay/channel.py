@@ -3,8 +3,6 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-import numpy as np
-
 from replay.record import Parcel, Tally
 
 
@@ -26,15 +24,15 @@ class Channel(ABC):
         """Takes in each new parcel once, whether it was sent or carried."""
 
     @abstractmethod
-    def has_room(self, in_flight: int, pool_steps: int) -> bool:
-        """May a worker start a round, with `in_flight` steps under way, of the `pool_steps` of all workers' rounds?"""
+    def has_room(self, busy: int, workers: int) -> bool:
+        """May one more of the pool's `workers` start a round, while `busy` of them are in one?"""
 
     @abstractmethod
     def ready(self) -> bool:
         """Is an update due?"""
 
     @abstractmethod
-    def batch(self) -> np.ndarray:
+    def batch(self) -> Any:
         """The input of the update that is due."""
 
     @abstractmethod
@@ -47,6 +45,10 @@ class Channel(ABC):
     @abstractmethod
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Raises ValueError if the contents are damaged. Changes no file."""
+
+    @property
+    def stored_steps(self) -> int:
+        return 0
 
     def feed_back(self, priorities: Any) -> None:
         """Takes what the update returned for the last batch."""

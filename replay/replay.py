@@ -84,8 +84,9 @@ class Replay(Channel):
         self._has_window = self.index.has_window(self.sampler.length)
         return [parcel.tally for parcel in new]
 
-    def has_room(self, in_flight: int, pool_steps: int) -> bool:
-        return not self._has_window or self.limiter.may_collect(in_flight, pool_steps)
+    def has_room(self, busy: int, workers: int) -> bool:
+        steps = self.settings.round_steps
+        return not self._has_window or self.limiter.may_collect(busy * steps, workers * steps)
 
     def ready(self) -> bool:
         return self._has_window and self.limiter.may_update()
@@ -102,8 +103,12 @@ class Replay(Channel):
         self.limiter.updates += 1
         return rows
 
+    @property
+    def stored_steps(self) -> int:
+        return len(self.index.rows)
+
     def metrics(self) -> dict[str, float]:
-        return {"replay/steps": len(self.index.rows), "replay/bytes": self.index.bytes}
+        return {"replay/steps": self.stored_steps, "replay/bytes": self.index.bytes}
 
     def state_dict(self) -> dict[str, Any]:
         self.archive.seal()
@@ -144,7 +149,7 @@ class Replay(Channel):
         self.store.fill(self.archive.read(self.index.oldest, self.index.next))
 
     def _patiently(self, operation: Callable[[], T]) -> T:
-        """Repeats an operation on Redis until it works: waits out a stall, restarts our server, refills an empty one."""
+        """Repeats an operation until it works: waits out a stall, restarts our server, refills an empty one."""
         deadline, trouble = time.monotonic() + REDIS_PATIENCE, None
         while True:
             try:

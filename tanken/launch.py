@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from actors.pool import Pool, SerialPool
+from actors.pool import MakeWorker, Pool, SerialPool
 from actors.task import Task, find_task
 from actors.worker import Assignment, Collector, Evaluator
 from configs.errors import RunFailed
@@ -93,7 +93,7 @@ def _carry_out(plan: Plan, folder: RunFolder) -> Status:
 
 def _pools(assignment: Assignment, stop: Stop) -> list[Pool]:
     settings = assignment.settings
-    crews = [
+    crews: list[tuple[str, MakeWorker, int]] = [
         ("worker", partial(Collector, assignment), settings.workers or 1),
         ("evaluator", partial(Evaluator, assignment), min(1, settings.eval.episodes)),
     ]

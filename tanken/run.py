@@ -115,7 +115,7 @@ class Run:
             "frames": self.frames,
             "frames_wanted": self.settings.frames,
             "updates": self.learner.updates,
-            "replay_steps": self.channel.metrics().get("replay/steps", 0),
+            "replay_steps": self.channel.stored_steps,
             "workers_wanted": self.settings.workers,
             "workers": [member._asdict() for member in self.collectors.members()],
             "frames_per_second": rate,
@@ -139,14 +139,13 @@ class Run:
 
     def _collect(self) -> None:
         """Sends out idle workers, as long as frames are left and the learner is not too far behind."""
-        round_steps = self.settings.round_steps
-        while self.collectors.idle:
-            in_flight = self.collectors.busy * round_steps
-            if self.frames + in_flight * self.task.repeat >= self.settings.frames:
-                break
-            if not self.channel.has_room(in_flight, self.collectors.size * round_steps):
-                break
-            self.collectors.dispatch(self._weights(self.settings.publish_every))
+        pool, round_frames = self.collectors, self.settings.round_steps * self.task.repeat
+        while (
+            pool.idle
+            and self.frames + pool.busy * round_frames < self.settings.frames
+            and self.channel.has_room(pool.busy, pool.size)
+        ):
+            pool.dispatch(self._weights(self.settings.publish_every))
 
     def _weights(self, too_old: int) -> Weights:
         if self._published is None or self.learner.updates - self._published.version >= too_old:

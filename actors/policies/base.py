@@ -2,8 +2,8 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -44,7 +44,7 @@ class Policy(nn.Module, ABC):
     def act(self, state: State, steps: Steps, evaluating: bool) -> tuple[Tensor, State]:
         """An action for each environment, given its newest row. A first row clears the memory."""
 
-    def payload(self, state: State, rows: np.ndarray) -> np.ndarray:
+    def payload(self, state: State, rows: np.ndarray) -> Any:
         """What to send of a round. Of rows [1 + chunk, environment], row 0 ended the last round and met `state`."""
         return rows[1:]
 
@@ -67,7 +67,7 @@ def flatten(tensors: Iterable[Tensor]) -> np.ndarray:
     return torch.cat([tensor.detach().flatten() for tensor in tensors]).float().cpu().numpy()
 
 
-def unflatten(values: np.ndarray, like: list[Tensor]) -> list[Tensor]:
+def unflatten(values: np.ndarray, like: Sequence[Tensor]) -> list[Tensor]:
     """Views of `values`, to be read only: Ray shares its memory between processes."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         parts = torch.from_numpy(values).split([tensor.numel() for tensor in like])

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from actors.policies.base import Policy, State, Steps
-from actors.policies.layers import MLP, draw, glorot_convolutions
-from actors.policies.rssm import RSSM
+from actors.policies.layers import draw, glorot_convolutions
+from actors.policies.rssm import RSSM, head
 from actors.task import Task
 from configs.dreamer import DreamerSettings
 
@@ -47,7 +47,7 @@ class DreamerPolicy(Policy):
         self.encoder = Encoder(task.image_shape[-1], size.depth)
         self.rssm = RSSM(size, self.encoder.outputs, task.actions)
         self.roles = ["task"] if settings.bonus.kind == "none" else ["task", "explore"]
-        self.actors = nn.ModuleDict({role: MLP(size.features, size.hidden, task.actions) for role in self.roles})
+        self.actors = nn.ModuleDict({role: head(size, task.actions) for role in self.roles})
 
     def initial(self, count: int) -> State:
         return self.rssm.initial(count, self.rssm.mix.dtype)

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 Affine = tuple[Tensor, Tensor]  # a weight [inputs, outputs], and what is added to the product
+OneHots = tuple[int, int] | None  # an input begins with this many groups of this many classes, each one-hot or zero
 
 
 def glorot(*shape: int, fans: int) -> nn.Parameter:
@@ -24,17 +25,30 @@ def glorot_convolutions(*layers: nn.Conv2d | nn.ConvTranspose2d) -> nn.ModuleLis
     return nn.ModuleList(layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def affine(x: Tensor, layer: Affine) -> Tensor:
+def affine(x: Tensor, layer: Affine, one_hots: OneHots = None) -> Tensor:
     weight, offset = layer
     if weight.shape[1] == 1:  # in float32 even under autocast: bfloat16 would round a value of 500 to the nearest 2
         return (x.float() * weight[:, 0]).sum(-1, keepdim=True) + offset
+    if one_hots and x.is_cpu and x.dtype == torch.float32 and not x.requires_grad:
+        return _gathered_product(x, weight, *one_hots).add_(offset)
     return F.linear(x, weight.T, offset)
 
 
-def feed_forward(x: Tensor, layers: list[Affine]) -> Tensor:
-    for layer in layers[:-1]:
-        x = F.elu_(affine(x, layer))  # in place, its gradient needs no second exponential
-    return affine(x, layers[-1])
+def _gathered_product(x: Tensor, weight: Tensor, groups: int, classes: int) -> Tensor:
+    """x @ weight, where a one-hot group picks one row of the weight: a CPU adds those up far faster."""
+    sizes = [groups * classes, len(weight) - groups * classes]
+    (hot, rest), (table, rest_weight) = x.split(sizes, 1), weight.split(sizes)
+    hot = hot.reshape(-1, classes)
+    rows = (hot @ torch.arange(classes, dtype=x.dtype)).long().view(-1, groups) + classes * torch.arange(groups)
+    picked = F.embedding_bag(rows, table, mode="sum", per_sample_weights=hot.sum(1).view_as(rows))
+    return torch.addmm(picked, rest, rest_weight)
+
+
+def feed_forward(x: Tensor, layers: list[Affine], one_hots: OneHots = None) -> Tensor:
+    x = affine(x, layers[0], one_hots)
+    for layer in layers[1:]:
+        x = affine(F.elu_(x), layer)  # in place, its gradient needs no second exponential
+    return x
 
 
 class Dense(nn.Module):
@@ -56,15 +70,16 @@ class Dense(nn.Module):
 class MLP(nn.Module):
     """ELU between the layers and none after the last. Computes in its input's precision and answers in float32."""
 
-    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int) -> None:
+    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int, one_hots: OneHots = None) -> None:
         super().__init__()
+        self.one_hots = one_hots
         self.layers = nn.ModuleList(Dense(*sizes) for sizes in pairwise([inputs, *hidden, outputs]))
 
     def cast(self, dtype: torch.dtype) -> list[Affine]:
         return [layer.cast(dtype) for layer in self.layers]  # type: ignore[operator]
 
     def forward(self, x: Tensor) -> Tensor:
-        return feed_forward(x.flatten(0, -2), self.cast(x.dtype)).float().unflatten(0, x.shape[:-1])
+        return feed_forward(x.flatten(0, -2), self.cast(x.dtype), self.one_hots).float().unflatten(0, x.shape[:-1])
 
 
 def draw(probs: Tensor, uniform: Tensor) -> Tensor:

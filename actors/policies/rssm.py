@@ -10,13 +10,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from actors.policies.layers import Affine, Dense, affine, draw, glorot, one_hot
+from actors.policies.layers import MLP, Affine, Dense, affine, draw, glorot, one_hot
 from configs.dreamer import ModelSettings
 
 
-def advance(z: Tensor, h: Tensor, entry: Affine, gates: Affine, norm: Affine) -> tuple[Tensor, Tensor]:
+def head(size: ModelSettings, outputs: int, hidden: list[int] | None = None) -> MLP:
+    """A network on latents (z, h)."""
+    return MLP(size.features, hidden or size.hidden, outputs, (size.groups, size.classes))
+
+
+def advance(z: Tensor, h: Tensor, groups: int, entry: Affine, gates: Affine, norm: Affine) -> tuple[Tensor, Tensor]:
     """The next h, and the input of the gates. The action's share is in the entry's offset."""
-    joined = torch.cat([F.elu(affine(z, entry)), h], -1)
+    joined = torch.cat([F.elu(affine(z, entry, (groups, z.shape[1] // groups))), h], -1)
     parts = affine(joined, gates).float()
     gain, shift = norm
     reset, candidate, update = torch.addcmul(shift, F.layer_norm(parts, parts.shape[-1:], eps=1e-3), gain).chunk(3, -1)
@@ -37,7 +42,7 @@ def filter_step(
     """The next z and h, z's posterior logits, and what each of the four layers was given."""
     entry, gates, mix, posterior = layers
     z = z * keep
-    h, joined = advance(z, h * keep, entry, gates, norm)
+    h, joined = advance(z, h * keep, uniform.shape[1], entry, gates, norm)
     hidden = F.elu(affine(h, mix))
     logits = affine(hidden, posterior).float().unflatten(-1, (uniform.shape[-1], -1))
     given = [x.detach().clone() for x in (z, joined, h, hidden)]
@@ -56,7 +61,7 @@ class _DeferredGradient(torch.autograd.Function):
         return offsets.clone(memory_format=torch.contiguous_format)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
         return (torch.cat(ctx.inputs).T @ gradient.flatten(0, 1)).float(), gradient, None
 
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from actors.policies.layers import MLP
+from actors.policies.rssm import head
 from configs.dreamer import ModelSettings
 from learner.bonuses.latent import LatentBonus, Transitions
 
@@ -12,7 +12,7 @@ class Curiosity(LatentBonus):
 
     def __init__(self, size: ModelSettings, actions: int) -> None:
         super().__init__(size, actions)
-        self.head = MLP(size.features, size.hidden, 1)
+        self.head = head(size, 1)
         for layer in self.head.layers:
             nn.init.normal_(layer.get_parameter("weight"), mean=0.01, std=0.05)
 

@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from actors.policies.layers import MLP
+from actors.policies.rssm import head
 from configs.dreamer import ModelSettings
 from learner.bonuses.latent import LatentBonus, Transitions
 
@@ -13,8 +13,8 @@ class Novelty(LatentBonus):
 
     def __init__(self, size: ModelSettings, actions: int) -> None:
         super().__init__(size, actions)
-        self.predictor = MLP(size.features, [50], 10)
-        self.target = MLP(size.features, [50], 10).requires_grad_(False)
+        self.predictor = head(size, 10, hidden=[50])
+        self.target = head(size, 10, hidden=[50]).requires_grad_(False)
 
     def reward(self, steps: Transitions) -> Tensor:
         return (F.elu(self.predictor(steps.after)) - F.elu(self.target(steps.after))).square().mean(-1)

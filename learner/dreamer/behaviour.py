@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from actors.policies.layers import MLP, discounted_sums
+from actors.policies.rssm import head
 from configs.dreamer import DreamerSettings
 from learner.base import Metrics
 from learner.bonuses.product import Product
@@ -24,7 +25,7 @@ class Critic(nn.Module):
     def __init__(self, settings: DreamerSettings) -> None:
         super().__init__()
         self.settings = settings.train
-        self.fast = MLP(settings.model.features, settings.model.hidden, 1)
+        self.fast = head(settings.model, 1)
         self.slow = copy.deepcopy(self.fast).requires_grad_(False)
 
     def catch_up(self) -> None:
@@ -36,8 +37,9 @@ def behaviour_loss(
 ) -> tuple[Tensor, Metrics, Metrics]:
     """The sum of the actor's and the critic's losses, their metrics, and the bonus's. `terminal` [N] is step 0's."""
     latent, settings = dream.latent, critic.settings
+    bonus_metrics: Metrics = {}
     with torch.no_grad():
-        reward, bonus_metrics = heads.reward(latent)[..., 0], {}
+        reward = heads.reward(latent)[..., 0]
         if bonus is not None:
             extra, bonus_metrics = bonus.reward(dream.transitions())
             reward = reward + extra.view_as(reward)

@@ -29,11 +29,12 @@ def imagine_step(
     latent: Tensor, uniform: Tensor, actor: list[Affine], cell: list[Affine], prior: list[Affine]
 ) -> tuple[Tensor, Tensor]:
     """The next latent, and the action that led to it. Of `uniform` [N, 1 + groups], column 0 draws the action."""
-    probs = feed_forward(latent, actor).float().softmax(-1)
-    action = draw(probs, uniform[:, 0])
     (entry, moves), gates, norm = cell
-    h, _ = advance(latent[:, : len(entry)], latent[:, len(entry) :], (entry, moves[action]), gates, norm)
-    logits = feed_forward(h, prior).float().unflatten(-1, (uniform.shape[1] - 1, -1))
+    stoch, groups = len(entry), uniform.shape[1] - 1
+    probs = feed_forward(latent, actor, (groups, stoch // groups)).float().softmax(-1)
+    action = draw(probs, uniform[:, 0])
+    h, _ = advance(latent[:, :stoch], latent[:, stoch:], groups, (entry, moves[action]), gates, norm)
+    logits = feed_forward(h, prior).float().unflatten(-1, (groups, -1))
     z = sample_latent(logits, uniform[:, 1:]).to(h.dtype)
     return torch.cat([z, h], -1), one_hot(action, probs.shape[-1], h.dtype)
 

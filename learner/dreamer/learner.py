@@ -1,7 +1,6 @@
 """One DreamerV2 update, in the paper's order: filter, imagine, learn behaviours, learn the world model."""
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from actors.policies.base import Steps

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from actors.policies.base import Steps
 from actors.policies.dreamer import centre
 from actors.policies.layers import MLP, Dense, glorot_convolutions
+from actors.policies.rssm import head
 from configs.dreamer import DreamerSettings
 from learner.base import Metrics
 
@@ -36,7 +37,7 @@ def _from_one_pixel(x: Tensor, layer: nn.Module) -> Tensor:
 
 def _by_subpixels(x: Tensor, layer: nn.Module) -> Tensor:
     """Kernel 6 at stride 2 is a plain 3x3 convolution to the 2x2 pixels that each position stands for."""
-    weight = layer.get_parameter("weight")
+    weight: Tensor = layer.get_parameter("weight")
     inputs, channels = weight.shape[:2]
     weight = weight.reshape(inputs, channels, 3, 2, 3, 2).flip(2, 4).permute(3, 5, 1, 0, 2, 4).flatten(0, 2)
     padded = F.pad(weight, (0, 0, 0, 0, 0, 0, 0, -len(weight) % 8))  # kernels want channels in eights
@@ -55,8 +56,8 @@ class Heads(nn.Module):
         self.size, self.weights, self.gamma = settings.model, settings.train, settings.gamma
         self.prior = MLP(self.size.deter, [self.size.deter], self.size.stoch)
         self.decoder = Decoder(self.size.features, self.size.depth, channels)
-        self.reward = MLP(self.size.features, self.size.hidden, 1)
-        self.discount = MLP(self.size.features, self.size.hidden, 1)
+        self.reward = head(self.size, 1)
+        self.discount = head(self.size, 1)
 
     def stored_discount(self, terminal: Tensor) -> Tensor:
         return self.gamma * (1 - terminal.float())

@@ -1,0 +1,39 @@
+"""A3C's learner: applies each worker's gradient as it arrives, with one shared optimiser."""
+
+import torch
+
+from actors.environment import random_play
+from actors.policies.a3c import A3CPolicy, Gradient
+from actors.policies.base import Steps, unflatten
+from actors.task import Task
+from configs.a3c import A3CSettings
+from learner.base import Learner, Metrics
+from learner.fast_path import FastPath
+from learner.optimizer import Adam, Optimizer, RMSprop
+
+PIXEL_SAMPLES = 2000
+
+
+class A3CLearner(Learner):
+    policy: A3CPolicy
+    optimizer: Optimizer
+
+    def __init__(self, settings: A3CSettings, task: Task, fast: FastPath) -> None:
+        super().__init__()
+        self.policy = A3CPolicy(settings, task)
+        self.policy.standardise_like(Steps.of(random_play(settings, task, PIXEL_SAMPLES)).image)
+        train, self.envs = settings.train, settings.envs_per_worker
+        if train.optimizer == "adam":
+            self.optimizer = Adam(self.policy, train.lr, train.clip * self.envs, eps=1e-8, amsgrad=True)
+        else:
+            self.optimizer = RMSprop(self.policy, train.lr, train.clip * self.envs, smoothing=0.99, eps=0.1)
+        self.to(fast.device)
+
+    def _learn(self, batch: Gradient) -> tuple[Metrics, None]:
+        parameters = list(self.policy.parameters())
+        for parameter, values in zip(parameters, unflatten(batch.values, parameters), strict=True):
+            parameter.grad = torch.empty_like(parameter).copy_(values)
+        norm = self.optimizer.step() / self.envs
+        return {name: norm.new_tensor(value) for name, value in batch.metrics.items()} | {
+            "gradient_norm/a3c": norm
+        }, None
