@@ -6,6 +6,8 @@ metadata:
 spec:
   entrypoint: tanken train explore game=MontezumaRevenge workers=7 --out /runs/montezuma --ray auto --resume
   entrypointNumGpus: 1 # the learner is the job's driver
+  metadata:
+    tanken_run: /runs/montezuma # the same as --out: `tanken status`, `scale` and `stop` find the job by it
   backoffLimit: 5 # each retry gets a new cluster and goes on from the checkpoint
   shutdownAfterJobFinishes: true
   rayClusterSpec:

@@ -43,7 +43,9 @@ def test_a_retried_job_finds_its_run_on_the_volume():
     words = shlex.split(JOB["entrypoint"])
     [mount], [volume] = HEAD["containers"][0]["volumeMounts"], HEAD["volumes"]
     assert "--resume" in words
-    assert Path(words[words.index("--out") + 1]).is_relative_to(mount["mountPath"])
+    out = words[words.index("--out") + 1]
+    assert Path(out).is_relative_to(mount["mountPath"])
+    assert JOB["metadata"]["tanken_run"] == out
     assert mount["name"] == volume["name"]
     assert volume["persistentVolumeClaim"]["claimName"] == KUBERNETES["PersistentVolumeClaim"]["metadata"]["name"]
 
