@@ -1,21 +1,26 @@
-"""Starts a Ray that stays on this machine."""
+"""Starts a Ray that stays on this machine, or joins a cluster."""
 
 import logging
 import os
 import secrets
 import signal
 import site
+import socket
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 import ray
 from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader
+from ray.exceptions import AuthenticationError
+
+from configs.errors import BadInput
 
 LOCAL_ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # the only switch that puts every port on loopback
@@ -25,49 +30,93 @@ LOCAL_ENVIRONMENT = {
 }
 
 
+class Cluster(NamedTuple):
+    """A Ray that this process is connected to."""
+
+    host: str  # this node's address
+    dashboard: str | None
+    token_hint: str  # how a user gets the token
+    logs: Path  # the folder that the dashboard shows for this node
+
+
 @contextmanager
 def private_home() -> Iterator[Path]:
-    """While this lasts, Ray's processes start on loopback and contact nothing outside the machine.
+    """While this lasts, Ray's processes start on loopback with a new token. They must get the folder as HOME.
 
     A Ray head asks cloud metadata addresses where it runs, whatever its settings, unless its HOME holds
-    ray_bootstrap_config.yaml. So it gets a HOME of its own.
+    ray_bootstrap_config.yaml.
     """
     # Not in TMPDIR, which may be too deep for the paths of Ray's sockets.
-    with tempfile.TemporaryDirectory(prefix="tanken-ray-", dir="/tmp", ignore_cleanup_errors=True) as home:
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
-        token = Path(home, "token")
-        token.write_text(secrets.token_hex(32))
+    with tempfile.TemporaryDirectory(prefix="tanken-ray-", dir="/tmp", ignore_cleanup_errors=True) as name:
+        home = Path(name)
+        (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+        (home / "token").write_text(secrets.token_hex(32))
         with (
-            patch.dict(os.environ, LOCAL_ENVIRONMENT, RAY_AUTH_TOKEN_PATH=str(token)),
+            patch.dict(os.environ, LOCAL_ENVIRONMENT, RAY_AUTH_TOKEN_PATH=str(home / "token")),
             patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read from the environment on import
         ):
-            AuthenticationTokenLoader.instance().reset_cache()  # of an earlier run in this process
-            yield Path(home)
+            os.environ.pop("RAY_AUTH_TOKEN", None)  # another cluster's
+            AuthenticationTokenLoader.instance().reset_cache()
+            try:
+                yield home
+            finally:
+                AuthenticationTokenLoader.instance().reset_cache()
 
 
 @contextmanager
-def local_ray(on_sigterm: Callable[[], None]) -> Iterator[None]:
+def local_ray(dashboard: bool, on_sigterm: Callable[[], None]) -> Iterator[Cluster | None]:
+    """Gives None if SIGTERM came while Ray was starting."""
     with private_home() as home:
+        # Prometheus takes a wildcard only in the last part of a path.
+        targets = home.with_suffix(".json")
+        targets.symlink_to(home / "prom_metrics_service_discovery.json")
         try:
-            with patch.dict(os.environ, HOME=str(home), PYTHONUSERBASE=site.getuserbase()):
-                _init(home, on_sigterm, address="local", include_dashboard=False, _temp_dir=str(home))
-            yield
+            try:
+                with patch.dict(os.environ, HOME=str(home), PYTHONUSERBASE=site.getuserbase()):
+                    cluster = _init(f"cat {home}/token", "local", include_dashboard=dashboard, _temp_dir=str(home))
+            except SystemExit:  # from Ray's own handler
+                on_sigterm()
+                cluster = None
+            yield cluster
         finally:
             ray.shutdown(wait_for_processes=True)
+            targets.unlink()
 
 
-def _init(empty_folder: Path, on_sigterm: Callable[[], None], **options: Any) -> None:
-    """ray.init, without two of its habits.
+@contextmanager
+def joined_ray(address: str) -> Iterator[Cluster]:
+    if "://" in address:
+        raise BadInput(f"--ray {address} is not a cluster's HOST:PORT, or auto. For a dashboard use `tanken submit`.")
+    try:
+        if address != "auto":  # Ray itself would try for minutes
+            parts = urlsplit(f"//{address}")
+            socket.create_connection((parts.hostname, parts.port or 0), timeout=5).close()
+        cluster = _init("ray get-auth-token", address)
+    except (OSError, ValueError, AuthenticationError) as error:
+        raise BadInput(
+            f"Cannot join the Ray cluster at {address}: {str(error).splitlines()[0]}. Run this on one of its "
+            "nodes, with the head's HOST:PORT or auto, and its token in RAY_AUTH_TOKEN."
+        ) from None
+    try:
+        yield cluster
+    finally:
+        ray.shutdown()
 
-    It takes over SIGTERM, and it puts the current folder first on the workers' import path, where a user's
-    replay.py would hide ours.
+
+def _init(token_hint: str, address: str, **options: Any) -> Cluster:
+    """ray.init, without three of its habits.
+
+    It takes over SIGTERM. It puts the current folder first on the workers' import path, where a user's replay.py
+    would hide ours. And under `uv run` it uploads that folder.
     """
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        with chdir(empty_folder), patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
-            ray.init(logging_level=logging.ERROR, **options)
-    except SystemExit:  # from Ray's handler
-        on_sigterm()
+        with chdir(Path(__file__).parent.parent), patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
+            context = ray.init(address, logging_level=logging.ERROR, **options)
     finally:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)
+    dashboard = f"http://{context.dashboard_url}" if context.dashboard_url else None
+    return Cluster(
+        ray.util.get_node_ip_address(), dashboard, token_hint, Path(context.address_info["session_dir"], "logs")
+    )

@@ -35,7 +35,11 @@ class Pool(ABC):
 
     @abstractmethod
     def members(self) -> list[Member]:
-        """The workers that are up."""
+        """The workers that are ready to play."""
+
+    def unplaced(self) -> int:
+        """How many workers wait for resources."""
+        return 0
 
     @abstractmethod
     def dispatch(self, weights: Weights) -> None:

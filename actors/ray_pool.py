@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import count
 from pathlib import Path
@@ -20,7 +20,8 @@ from configs.errors import RunFailed
 log = logging.getLogger("tanken")
 
 START_PATIENCE = 300  # seconds to make the environments and the policy
-SLICE_PATIENCE = 20  # seconds to answer a call that plays for two
+PING_SECONDS = 2  # between checks on an idle worker
+PLACING_SECONDS = 10  # a worker that has no process after this long waits for resources
 ERROR_MEMORY = 600  # seconds for which a worker's error counts towards giving up
 
 
@@ -38,17 +39,19 @@ class Seat:
     actor: Any
     phase: Phase = Phase.PLACING
     call: Any = None
-    deadline: float = float("inf")
+    since: float = field(default_factory=time.monotonic)
+    patience: float = float("inf")
     member: Member | None = None
     has_played: bool = False
 
     def await_call(self, phase: Phase, call: Any, patience: float = float("inf")) -> None:
-        self.phase, self.call, self.deadline = phase, call, time.monotonic() + patience
+        self.phase, self.call, self.since, self.patience = phase, call, time.monotonic(), patience
 
 
 class RayPool(Pool):
-    def __init__(self, name: str, make_worker: MakeWorker, size: int, cpus: float) -> None:
+    def __init__(self, name: str, make_worker: MakeWorker, size: int, cpus: float, patience: float) -> None:
         super().__init__(name, make_worker, size)
+        self.patience = patience
         self.seats: list[Seat] = []
         # The dashboard lists actors by their class's name.
         self._actor_class: Any = ray.remote(num_cpus=cpus)(type(name.title(), (Actor,), {}))
@@ -65,13 +68,17 @@ class RayPool(Pool):
         return len(self._in(Phase.BUSY))
 
     def members(self) -> list[Member]:
-        return [seat.member for seat in sorted(self.seats, key=lambda seat: seat.number) if seat.member]
+        seats = sorted(self._in(Phase.IDLE, Phase.BUSY), key=lambda seat: seat.number)
+        return [seat.member for seat in seats if seat.member]
+
+    def unplaced(self) -> int:
+        return sum(seat.since < time.monotonic() - PLACING_SECONDS for seat in self._in(Phase.PLACING))
 
     def dispatch(self, weights: Weights) -> None:
         if self._published[0] != weights.version:
             self._published = weights.version, ray.put(weights)
         seat = self._in(Phase.IDLE)[0]
-        seat.await_call(Phase.BUSY, seat.actor.begin.remote(self._published[1]), SLICE_PATIENCE)
+        seat.await_call(Phase.BUSY, seat.actor.begin.remote(self._published[1]), self.patience)
         self.seats.remove(seat)
         self.seats.append(seat)  # workers take turns
 
@@ -83,9 +90,11 @@ class RayPool(Pool):
             was_busy = seat.phase is Phase.BUSY
             try:
                 if seat.call in answered:
-                    results += self._hear(seat, ray.get(seat.call))
-                elif now > seat.deadline:
-                    raise TimeoutError("it stopped answering")
+                    results += self._hear(seat, ray.get(seat.call, timeout=self.patience))
+                elif now > seat.since + seat.patience:
+                    raise TimeoutError(f"it has not answered for {seat.patience:g} s")
+                elif seat.call is None and now > seat.since + PING_SECONDS:
+                    seat.await_call(Phase.IDLE, seat.actor.locate.remote(), self.patience)
             except (RayError, TimeoutError) as error:
                 self._lose(seat, error)
                 results += [None] * was_busy
@@ -116,7 +125,7 @@ class RayPool(Pool):
         elif seat.phase is not Phase.BUSY:
             seat.await_call(Phase.IDLE, None)
         elif answer is None:
-            seat.await_call(Phase.BUSY, seat.actor.proceed.remote(), SLICE_PATIENCE)
+            seat.await_call(Phase.BUSY, seat.actor.proceed.remote(), self.patience)
         else:
             seat.await_call(Phase.IDLE, None)
             seat.has_played, self._stillborn = True, 0

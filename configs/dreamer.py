@@ -1,10 +1,10 @@
 """DreamerV2's settings. The defaults are the original's, for Atari."""
 
-from typing import Any, Self
+from typing import Self
 
 from pydantic import model_validator
 
-from configs.errors import suggest
+from configs.bonus import BonusSettings, kind_setting
 from configs.replay import ReplayedSettings
 from configs.settings import Section, setting
 
@@ -50,28 +50,18 @@ class TrainSettings(Section):
     slow_critic_every: int = setting(100, "Updates between copies to the slow critic", ge=1)
 
 
-class BonusSettings(Section):
-    kind: str = setting("none", "The exploration bonus: " + ", ".join(DEFAULT_SCALES))
-    scale: float = setting(0.0, "Multiplies the bonus; each kind has its own default", ge=0)
-    lr: float = setting(1e-5, "The learning rate of the bonus's networks", adjustable=True, gt=0, le=1)
+class LatentBonusSettings(BonusSettings):
+    default_scales = DEFAULT_SCALES
 
-    @model_validator(mode="before")
-    @classmethod
-    def _scale_by_kind(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        kind = str(given.get("kind", "none"))
-        if kind not in DEFAULT_SCALES:
-            mend = suggest(kind, DEFAULT_SCALES, f"Choose from {', '.join(DEFAULT_SCALES)}")
-            raise ValueError(f"bonus.kind={kind} is unknown. {mend}")
-        return {"scale": DEFAULT_SCALES[kind]} | given
+    kind: str = kind_setting(DEFAULT_SCALES)
+    lr: float = setting(1e-5, "The learning rate of the bonus's networks", adjustable=True, gt=0, le=1)
 
 
 class DreamerSettings(ReplayedSettings):
     gamma: float = setting(0.999, "The discount", gt=0, le=1)
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
-    bonus: BonusSettings = BonusSettings()
+    bonus: LatentBonusSettings = LatentBonusSettings()
 
     @property
     def window(self) -> int:

@@ -9,11 +9,13 @@ import tomli_w
 from pydantic import ValidationError
 
 from configs.a3c import A3CSettings
+from configs.bonus import is_users_kind
 from configs.dreamer import DreamerSettings
 from configs.errors import BadInput, suggest
+from configs.rainbow import RainbowSettings
 from configs.settings import Settings
 
-ALGORITHMS: dict[str, type[Settings]] = {"dreamer": DreamerSettings, "a3c": A3CSettings}
+ALGORITHMS: dict[str, type[Settings]] = {"dreamer": DreamerSettings, "a3c": A3CSettings, "rainbow": RainbowSettings}
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.toml"), key=lambda p: p.stem)}
 
 Values = dict[str, Any]  # by dotted name
@@ -83,10 +85,15 @@ def _unknown_preset(name: str | Path) -> BadInput:
 
 
 def _layer(below: Values, above: Values) -> Values:
-    """Lays values over others. A new kind of bonus inherits no scale."""
+    """Lays values over others. A new kind of bonus inherits neither the scale nor a user's own settings."""
     if above.get("bonus.kind", below.get("bonus.kind")) != below.get("bonus.kind"):
-        below = {name: value for name, value in below.items() if name != "bonus.scale"}
+        shared = {name for algorithm in ALGORITHMS for name in _names(algorithm)} - {"bonus.scale"}
+        below = {name: value for name, value in below.items() if name in shared or not name.startswith("bonus.")}
     return below | above
+
+
+def _names(algorithm: str) -> list[str]:
+    return [entry.name for entry in ALGORITHMS[algorithm].model_construct().entries()]
 
 
 def _check(values: Values) -> Settings:
@@ -96,7 +103,9 @@ def _check(values: Values) -> Settings:
             'The settings name no known algorithm. Begin the file with a line such as preset = "explore", '
             f"or set algorithm to one of {', '.join(ALGORITHMS)}."
         )
-    known = [entry.name for entry in ALGORITHMS[algorithm].model_construct().entries()]
+    known = _names(algorithm)
+    if "bonus.kind" in known and is_users_kind(values.get("bonus.kind")):
+        known += [name for name in values if name.rpartition(".")[0] == "bonus"]  # checked when the class is loaded
     table: dict[str, Any] = {}
     for name, value in values.items():
         if name not in known:

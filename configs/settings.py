@@ -39,6 +39,8 @@ class Section(BaseModel):
             else:
                 adjustable = field.json_schema_extra == {"adjustable": True}
                 yield Entry(prefix + name, value, str(field.description), adjustable)
+        for name, value in (self.model_extra or {}).items():
+            yield Entry(prefix + name, value, "The user's own", adjustable=False)
 
 
 class EnvSettings(Section):
@@ -82,6 +84,9 @@ class Settings(Section):
         "auto", "auto is bfloat16 wherever the processor has it", adjustable=True
     )
     threads: int = setting(0, "The learner's CPU threads; 0 chooses", adjustable=True, ge=0, le=1024)
+    worker_cpus: float = setting(1.0, "CPUs that each worker asks of a cluster", adjustable=True, ge=0, le=1)
+    worker_patience: float = setting(15.0, "Seconds of silence after which a worker is replaced", adjustable=True, ge=3)
+    dashboard: bool = setting(True, "Start the Ray dashboard with a local run", adjustable=True)
     log_seconds: float = setting(10.0, "Time between rows of metrics", adjustable=True, gt=0)
     env: EnvSettings = EnvSettings()
     eval: EvalSettings = EvalSettings()

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from actors.policies.base import Policy
+from replay.relabel import Relabel
 
 Metrics = dict[str, Tensor]  # scalars, on the learner's device
 
@@ -15,6 +16,7 @@ class Learner(nn.Module, ABC):
     """Owns the master policy. Its `state_dict()` is everything that a checkpoint needs, optimisers included."""
 
     policy: Policy
+    relabel: Relabel | None = None  # for a learner that adds to the rewards of new rows
 
     def __init__(self) -> None:
         super().__init__()

@@ -6,11 +6,12 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-State = dict[str, Any]  # tensors, JSON values, and more such dictionaries
+State = dict[str, Any]  # tensors (arrays come back as such), JSON values, and more such dictionaries
 
 
 def save(state: State, path: Path) -> None:
@@ -20,8 +21,8 @@ def save(state: State, path: Path) -> None:
     def outline(value: Any, name: str) -> Any:
         if isinstance(value, dict):
             return {key: outline(part, f"{name}/{key}") for key, part in value.items()}
-        if isinstance(value, torch.Tensor):
-            tensors[name] = value.detach().cpu().contiguous()
+        if isinstance(value, torch.Tensor | np.ndarray):
+            tensors[name] = torch.as_tensor(value).detach().cpu().contiguous()
             return {"$tensor": name}
         return value
 

@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from actors.policies.base import Steps, choose_dtype
+from actors.policies.base import choose_dtype
 from configs.errors import BadInput
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -70,9 +71,22 @@ class FastPath:
         """`update` takes tensors of fixed shapes, changes only `state`, in place, and reads nothing on the host."""
         return _Graph(update, state, self.device) if self.on_gpu else update
 
-    def load(self, steps: Steps) -> Steps:
+    def load(self, *inputs: Tensor) -> list[Tensor]:
         """Prepares a batch for a captured update: pinned memory is copied to a GPU without the host waiting."""
-        return Steps(*(part.pin_memory() for part in steps)) if self.on_gpu else steps
+        return [tensor.pin_memory() if self.on_gpu else tensor for tensor in inputs]
+
+    def read_later(self, result: Tensor) -> Callable[[], np.ndarray]:
+        """Starts a copy to the host. The returned function waits for it, and for no work that was queued later."""
+        if not self.on_gpu:
+            return result.numpy
+        copy, arrived = result.to("cpu", non_blocking=True), torch.cuda.Event()
+        arrived.record()
+
+        def read() -> np.ndarray:
+            arrived.synchronize()
+            return copy.numpy()
+
+        return read
 
 
 @contextmanager

@@ -1,7 +1,10 @@
 """The Channel contract: how workers' parcels become the learner's batches."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from replay.record import Parcel, Tally
 
@@ -50,8 +53,8 @@ class Channel(ABC):
     def stored_steps(self) -> int:
         return 0
 
-    def feed_back(self, priorities: Any) -> None:
-        """Takes what the update returned for the last batch."""
+    def feed_back(self, priorities: Callable[[], np.ndarray] | None) -> None:
+        """Takes what the update returned: a way to read the last batch's priorities, which may wait for the device."""
         return
 
     def forget_before(self, state: dict[str, Any]) -> None:

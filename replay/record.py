@@ -40,3 +40,10 @@ class Parcel(NamedTuple):
     number: int
     tally: Tally
     payload: Any
+
+
+class Batch(NamedTuple):
+    """Windows from the replay."""
+
+    rows: np.ndarray  # [window length, batch]
+    weights: np.ndarray  # [batch]: what each window's loss counts for

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import redis
@@ -18,8 +18,9 @@ from replay.channel import Channel
 from replay.chunks import Chunk, assemble
 from replay.index import Index, Windows
 from replay.limiter import RateLimiter
-from replay.record import Parcel, Tally
-from replay.samplers import UniformSampler
+from replay.record import Batch, Parcel, Tally
+from replay.relabel import Relabel, Relabeller
+from replay.samplers import Sampler
 from replay.server import Server
 from replay.store import ChunksMissing, Store
 
@@ -47,41 +48,62 @@ def check_fit(settings: ReplayedSettings, row: np.dtype, free_bytes: float) -> N
         )
 
 
+class Prefetch(NamedTuple):
+    ends: np.ndarray
+    weights: np.ndarray
+    rows: Future[np.ndarray]
+
+
 class Replay(Channel):
     """Windows are drawn here and fetched on a thread, one batch ahead, so that timing never changes a batch."""
 
-    def __init__(self, settings: ReplayedSettings, row: np.dtype, server: Server, name: str, folder: Path) -> None:
-        self.settings, self.row, self.server = settings, row, server
+    def __init__(
+        self,
+        settings: ReplayedSettings,
+        row: np.dtype,
+        server: Server,
+        name: str,
+        folder: Path,
+        sampler: Sampler,
+        relabel: Relabel | None,
+    ) -> None:
+        self.settings, self.row, self.server, self.sampler = settings, row, server, sampler
         self.outlet = self.store = Store(server.url, name)
         self.archive = Archive(folder)
         self.index = self._empty_index(0)
-        self.sampler = UniformSampler(settings.batch, settings.window)
         self.limiter = RateLimiter(settings.replay.prefill, settings.replay.steps_per_update)
         self.rng = np.random.default_rng(settings.seed)
+        self._relabel = relabel and Relabeller(relabel, settings.chunk, row)
         self._has_window = False
         self._fetcher = ThreadPoolExecutor(1, "prefetch")
-        self._ahead: Future[np.ndarray] | None = None
+        self._ahead: Prefetch | None = None
+        self._unread_priorities: tuple[np.ndarray, Callable[[], np.ndarray]] | None = None
         self._patiently(self.store.clear)
 
     def take_in(self, carried: list[Parcel]) -> list[Tally]:
         def read() -> list[Parcel]:
-            for parcel in carried:
+            for parcel in filter(self._is_new, carried):
                 self.store.append(parcel)
             return self.store.unread()
 
         parcels = self._patiently(read)
-        new = [p for p in parcels if None not in p.payload and not self.index.has_seen(p.worker, p.number)]
+        new = list(filter(self._is_new, parcels))
+        if self._relabel:
+            new = list(map(self._relabel, new))
+        chunks = [Chunk(p.worker, p.number, env, data) for p in new for env, data in enumerate(p.payload)]
         evicted = []
-        for parcel in new:
-            for env, data in enumerate(parcel.payload):
-                chunk = Chunk(parcel.worker, parcel.number, env, data)
-                self.archive.append(self.index.next, chunk)
-                evicted += self.index.add(chunk)
-            self.limiter.steps += parcel.tally.steps
-        if evicted and self._ahead:
-            wait([self._ahead])  # it may still need them
-        self._patiently(lambda: self.store.settle(parcels, evicted))
+        for chunk in chunks:
+            self.archive.append(self.index.next, chunk)
+            evicted += self.index.add(chunk)
+            self.sampler.add(self.index.rows[-self.index.chunk :])
+        self.limiter.steps += sum(parcel.tally.steps for parcel in new)
         self._has_window = self.index.has_window(self.sampler.length)
+
+        if self._relabel:
+            self._patiently(lambda: self.store.fill(chunks))
+        if evicted and self._ahead:
+            wait([self._ahead.rows])  # it may still need them
+        self._patiently(lambda: self.store.settle(parcels, evicted))
         return [parcel.tally for parcel in new]
 
     def has_room(self, busy: int, workers: int) -> bool:
@@ -91,17 +113,22 @@ class Replay(Channel):
     def ready(self) -> bool:
         return self._has_window and self.limiter.may_update()
 
-    def batch(self) -> np.ndarray:
-        """Rows [window length, batch]."""
+    def batch(self) -> Batch:
+        def collect() -> Batch:
+            (self._served, weights, rows), self._ahead = self._ahead or self._prefetch(), None
+            return Batch(rows.result(), weights)
 
-        def collect() -> np.ndarray:
-            ahead, self._ahead = self._ahead or self._prefetch(), None
-            return ahead.result()
-
-        rows = self._patiently(collect)
+        batch = self._patiently(collect)
         self._ahead = self._prefetch()
         self.limiter.updates += 1
-        return rows
+        return batch
+
+    def feed_back(self, priorities: Callable[[], np.ndarray] | None) -> None:
+        """Priorities are read one update late, so that a GPU always has the next update to work on."""
+        if self._unread_priorities:
+            ends, read = self._unread_priorities
+            self.sampler.feed_back(ends, read(), self.index)
+        self._unread_priorities = (self._served, priorities) if priorities else None
 
     @property
     def stored_steps(self) -> int:
@@ -112,8 +139,15 @@ class Replay(Channel):
 
     def state_dict(self) -> dict[str, Any]:
         self.archive.seal()
-        counters = {"steps": self.limiter.steps, "updates": self.limiter.updates}
-        return {"oldest": self.index.oldest, "next": self.index.next, "rng": self.rng.bit_generator.state, **counters}
+        self.feed_back(None)
+        return {
+            "oldest": self.index.oldest,
+            "next": self.index.next,
+            "steps": self.limiter.steps,
+            "updates": self.limiter.updates,
+            "rng": self.rng.bit_generator.state,
+            "sampler": self.sampler.state_dict(),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.index = self._empty_index(state["oldest"])
@@ -121,6 +155,7 @@ class Replay(Channel):
             self.index.add(chunk)
         self.limiter.steps, self.limiter.updates = state["steps"], state["updates"]
         self.rng.bit_generator.state = state["rng"]
+        self.sampler.load_state_dict(state["sampler"])
         self._has_window = self.index.has_window(self.sampler.length)
         self._patiently(self._refill)
 
@@ -136,9 +171,13 @@ class Replay(Channel):
     def _empty_index(self, first: int) -> Index:
         return Index(self.settings.replay.capacity, self.settings.replay.max_gb * 1e9, self.settings.chunk, first)
 
-    def _prefetch(self) -> Future[np.ndarray]:
+    def _is_new(self, parcel: Parcel) -> bool:
+        return None not in parcel.payload and not self.index.has_seen(parcel.worker, parcel.number)
+
+    def _prefetch(self) -> Prefetch:
         ends = self.sampler.draw(self.index, self.rng)
-        return self._fetcher.submit(self._fetch, self.index.locate(ends, self.sampler.length))
+        rows = self._fetcher.submit(self._fetch, self.index.locate(ends, self.sampler.length))
+        return Prefetch(ends, self.sampler.weights(ends), rows)
 
     def _fetch(self, windows: Windows) -> np.ndarray:
         data = iter(self.store.fetch([key for keys in windows.keys for key in keys]))

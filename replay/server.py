@@ -4,6 +4,7 @@ import os
 import secrets
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -47,9 +48,12 @@ class Server:
 
 
 class OwnServer(Server):
-    """A child process without persistence, behind a random password and a Unix socket in a private folder."""
+    """A child process without persistence, behind a random password.
 
-    def __init__(self) -> None:
+    It listens on a Unix socket in a private folder or, given this node's address, on that alone.
+    """
+
+    def __init__(self, host: str | None = None) -> None:
         program = shutil.which("redis-server") or shutil.which("valkey-server")
         if program is None:
             raise BadInput(
@@ -61,7 +65,15 @@ class OwnServer(Server):
         # Not TMPDIR, which may be too deep for a socket's path of 107 bytes.
         self.folder = Path(tempfile.mktemp(prefix="tanken-redis-", dir="/tmp"))
         self.process: subprocess.Popen[bytes] | None = None
-        super().__init__(f"unix://:{self.password}@{self.folder}/socket")
+        if host is None:
+            self.listen = ["port 0", f"unixsocket {self.folder}/socket"]
+            super().__init__(f"unix://:{self.password}@{self.folder}/socket")
+        else:
+            ipv6 = ":" in host
+            with socket.create_server((host, 0), family=socket.AF_INET6 if ipv6 else socket.AF_INET) as probe:
+                port = probe.getsockname()[1]
+            self.listen = [f"bind {host}", f"port {port}"]
+            super().__init__(f"redis://:{self.password}@{f'[{host}]' if ipv6 else host}:{port}")
 
     def free_bytes(self) -> float:
         limit = Path("/sys/fs/cgroup/memory.max")  # a container's share
@@ -74,8 +86,7 @@ class OwnServer(Server):
         self.close()
         self.folder.mkdir(mode=0o700)
         config = [
-            "port 0",
-            f"unixsocket {self.folder}/socket",
+            *self.listen,
             f"requirepass {self.password}",
             'save ""',
             "maxmemory-policy noeviction",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +11,7 @@ from actors import cpu
 from actors.policies.a3c import A3CPolicy
 from actors.policies.base import Policy
 from actors.policies.dreamer import DreamerPolicy
+from actors.policies.rainbow import RainbowPolicy
 from actors.task import Task
 from configs.a3c import A3CSettings
 from configs.replay import ReplayedSettings
@@ -18,41 +20,58 @@ from learner.a3c import A3CLearner
 from learner.base import Learner
 from learner.dreamer.learner import DreamerLearner
 from learner.fast_path import FastPath, choose_device
+from learner.rainbow.learner import RainbowLearner
 from replay.channel import Channel
 from replay.gradients import GradientQueue
 from replay.replay import Replay, check_fit
+from replay.samplers import Sampler
 from replay.server import OwnServer, Server
 from tanken.folder import RunFolder
 
-OpenChannel = Callable[[RunFolder], AbstractContextManager[Channel]]
+OpenChannel = Callable[[RunFolder, Learner], AbstractContextManager[Channel]]
 
 
-def plan_replay(settings: ReplayedSettings, task: Task, redis_url: str | None) -> OpenChannel:
-    server = Server(redis_url) if redis_url else OwnServer()
+class Site(NamedTuple):
+    """Where a channel may live."""
+
+    redis_url: str | None = None  # the user's
+    host: str | None = None  # this node's address, if workers may be on others
+
+
+def plan_replay(settings: ReplayedSettings, task: Task, site: Site, prioritised: bool = False) -> OpenChannel:
+    server = Server(site.redis_url) if site.redis_url else OwnServer(site.host)
     check_fit(settings, task.row, server.free_bytes())
+    sampler = Sampler(settings.batch, settings.window)
+    if prioritised:
+        from replay.priorities import PrioritySampler  # numba is slow to import
+
+        sampler = PrioritySampler(settings.batch, settings.window, settings.replay.capacity)
 
     @contextmanager
-    def open_replay(folder: RunFolder) -> Iterator[Channel]:
-        with closing(server), closing(Replay(settings, task.row, server, folder.name, folder.replay)) as replay:
-            yield replay
+    def open_replay(folder: RunFolder, learner: Learner) -> Iterator[Channel]:
+        with closing(server):
+            replay = Replay(settings, task.row, server, folder.name, folder.replay, sampler, learner.relabel)
+            with closing(replay):
+                yield replay
 
     return open_replay
 
 
-def plan_gradients(settings: A3CSettings, task: Task, redis_url: str | None) -> OpenChannel:
+def plan_gradients(settings: A3CSettings, task: Task, site: Site) -> OpenChannel:
     """Gradients travel through Ray, so no Redis is used."""
-    return lambda folder: nullcontext(GradientQueue(settings.train.max_staleness))
+    return lambda folder, learner: nullcontext(GradientQueue(settings.train.max_staleness))
 
 
 class Algorithm(NamedTuple):
     policy: Callable[[Any, Task], Policy]
     learner: Callable[[Any, Task, FastPath], Learner]
-    plan_channel: Callable[[Any, Task, str | None], OpenChannel]  # checks what it needs, and starts nothing
+    plan_channel: Callable[[Any, Task, Site], OpenChannel]  # checks what it needs, and starts nothing
 
 
 ALGORITHMS = {
     "dreamer": Algorithm(DreamerPolicy, DreamerLearner, plan_replay),
     "a3c": Algorithm(A3CPolicy, A3CLearner, plan_gradients),
+    "rainbow": Algorithm(RainbowPolicy, RainbowLearner, partial(plan_replay, prioritised=True)),
 }
 
 

@@ -24,9 +24,9 @@ from configs.load import load
 from configs.replay import ReplayedSettings
 from learner.fast_path import choose_device
 from replay.channel import Outlet
-from replay.record import Parcel, Tally
+from replay.record import Batch, Parcel, Tally
 from tanken import launch
-from tanken.algorithms import ALGORITHMS, make_learner, plan_replay
+from tanken.algorithms import ALGORITHMS, Site, make_learner, plan_replay
 from tanken.folder import RunFolder
 
 Figures = Iterator[tuple[str, Any]]
@@ -53,7 +53,7 @@ def update_ms(settings: Any) -> float:
     """One update, with its optimiser steps and with the batch's way from the host to the device."""
     task = find_task(settings)
     learner = make_learner(settings, task)
-    batch = random_rows(settings, task, settings.window, settings.batch)
+    batch = Batch(random_rows(settings, task, settings.window, settings.batch), np.ones(settings.batch, np.float32))
     queued = 20 if learner.device.type == "cuda" else 1
 
     def work() -> None:
@@ -99,8 +99,8 @@ def replay(name: str, preset: str, overrides: Overrides) -> Figures:
     rounds = np.split(random_rows(settings, task, 8 * settings.chunk, settings.envs_per_worker), 8)
     with tempfile.TemporaryDirectory() as scratch:
         folder = RunFolder(scratch)
-        folder.create(config="")
-        with plan_replay(settings, task, None)(folder) as channel:
+        folder.create("", {})
+        with plan_replay(settings, task, Site())(folder, make_learner(settings, task)) as channel:
             for number in range(settings.replay.capacity // settings.round_steps):
                 channel.outlet.put(Parcel(0, number, Tally(steps=settings.round_steps), rounds[number % 8]))
                 channel.take_in([])

@@ -8,6 +8,8 @@ from typing import Annotated
 import typer
 
 from configs.errors import BadInput, RunFailed
+from tanken import control
+from tanken.folder import RunFolder
 
 app = typer.Typer(
     help="Distributed actor-learner training on Atari.",
@@ -19,30 +21,91 @@ app = typer.Typer(
 
 Source = Annotated[str, typer.Argument(metavar="PRESET|FILE.toml", help="See `tanken presets`.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change.")]
-Folder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
-Out = Annotated[Path, typer.Option(metavar="RUN", help="The new run folder.")]
-Redis = Annotated[str | None, typer.Option(metavar="URL", envvar="TANKEN_REDIS", help="A Redis to use for the replay.")]
+Folder = Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")]
+Out = Annotated[str, typer.Option(metavar="RUN", help="The new run folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Redis = Annotated[
+    str | None,
+    typer.Option(metavar="URL", envvar="TANKEN_REDIS", help="Your own Redis. TANKEN_REDIS keeps a password unseen."),
+]
+Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Join this Ray cluster: HOST:PORT or auto.")]
+Dashboard = Annotated[
+    str | None, typer.Option("--ray", metavar="URL", help="The dashboard of the run's cluster. RUN may be a job's id.")
+]
 
 
 @app.command()
-def train(source: Source, out: Out, overrides: Overrides = None, redis: Redis = None) -> None:
+def train(
+    source: Source,
+    out: Out,
+    overrides: Overrides = None,
+    ray: Ray = None,
+    redis: Redis = None,
+    may_resume: Annotated[bool, typer.Option("--resume", help="If RUN holds this run already, go on with it.")] = False,
+) -> None:
     """Train a new run."""
     from configs.load import load, parse_overrides
 
     settings = load(source, parse_overrides(overrides or []))
     from tanken import launch
 
-    launch.train(settings, out, redis)
+    launch.train(settings, out, ray, redis, may_resume)
 
 
 @app.command()
-def resume(run: Folder, overrides: Overrides = None, redis: Redis = None) -> None:
+def resume(run: Folder, overrides: Overrides = None, ray: Ray = None, redis: Redis = None) -> None:
     """Go on from a run's last checkpoint."""
     from configs.load import parse_overrides
     from tanken import launch
 
-    launch.resume(run, parse_overrides(overrides or []), redis)
+    launch.resume(run, parse_overrides(overrides or []), ray, redis)
+
+
+@app.command()
+def submit(
+    source: Source,
+    out: Annotated[str, typer.Option(metavar="RUN", help="The run folder: an absolute path on the cluster.")],
+    ray: Annotated[str, typer.Option(metavar="URL", help="The cluster's dashboard, such as http://HOST:8265.")],
+    overrides: Overrides = None,
+    include: Annotated[list[Path] | None, typer.Option(help="A data file or folder to send too.")] = None,
+) -> None:
+    """Send a run to a Ray cluster as a job, with this folder's modules."""
+    from actors.task import find_task
+    from configs.load import load, parse_overrides
+    from tanken.jobs import Jobs
+
+    settings = load(source, parse_overrides(overrides or []))
+    find_task(settings)
+    jobs = Jobs(ray)
+    job = jobs.submit(settings, out, include or [])
+    print(f"Job: {job}\nDashboard: {jobs.dashboard}/#/jobs/{job}\nWatch it: tanken status {job} --ray {jobs.dashboard}")
+
+
+@app.command()
+def status(run: Folder, ray: Dashboard = None, as_json: Json = False) -> None:
+    """Show how a run is doing, and whether more workers would help."""
+    found = json.loads(_ask(ray, "status", run, "--json")) if ray else RunFolder(run).status()
+    if as_json:
+        print(json.dumps(found))
+        return
+    from tanken.display import describe
+
+    for name, fact in ({"state": found["state"]} | describe(found)).items():
+        print(f"{name:14} {fact}")
+    for worker in found["workers"]:
+        print(f"  {worker['name']:12} node {worker['node'][:12]}  pid {worker['pid']}")
+
+
+@app.command()
+def scale(run: Folder, workers: Annotated[int, typer.Argument(metavar="N")], ray: Dashboard = None) -> None:
+    """Change the number of a running run's workers."""
+    print(_ask(ray, "scale", run, "--", str(workers)) if ray else control.scale(RunFolder(run), workers))
+
+
+@app.command()
+def stop(run: Folder, ray: Dashboard = None) -> None:
+    """Have a run save a checkpoint and exit."""
+    print(_ask(ray, "stop", run) if ray else control.stop(RunFolder(run)))
 
 
 @app.command()
@@ -54,8 +117,9 @@ def presets(source: Annotated[str | None, typer.Argument(metavar="[PRESET|FILE.t
         for name, path in PRESETS.items():
             print(f"{name:15} {path.read_text().splitlines()[0].removeprefix('# ')}")
         return
+    entries = list(load(source).entries())
     print("# A star marks the settings that `tanken resume` can change.")
-    for name, value, meaning, adjustable in load(source).entries():
+    for name, value, meaning, adjustable in entries:
         print(f"{f'{name} = {json.dumps(value)}':36} # {'* ' * adjustable}{meaning}")
 
 
@@ -74,6 +138,12 @@ def bench(
         return
     for name, figure in figures:
         print(f"{name:36} {figure}", flush=True)
+
+
+def _ask(dashboard: str, *words: str) -> str:
+    from tanken.jobs import Jobs
+
+    return Jobs(dashboard).ask(*words)
 
 
 def main() -> None:

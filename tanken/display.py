@@ -16,8 +16,8 @@ Status = dict[str, Any]
 Show = Callable[[Status, bool], None]  # a status, and whether a row of metrics was just written
 
 PACE = {
-    "learner": "the workers wait for the learner",
-    "workers": "the learner waits for the workers",
+    "learner": "set by the learner; more workers would not help",
+    "workers": "set by the workers; more of them, with cores, would help",
 }
 
 
@@ -31,12 +31,14 @@ def describe(status: Status) -> dict[str, str]:
         facts["updates"] += f" ({status['updates_per_second']:,.1f}/s)"
         if status["seconds_left"] is not None:
             facts["time left"] = str(timedelta(seconds=round(status["seconds_left"])))
-        facts["workers"] = f"{len(status['workers'])} of {status['workers_wanted']}"
-        facts["pace"] = PACE[status["pace"]]
+        if status["workers_wanted"]:
+            unplaced = f", {count} waiting for resources" if (count := status["workers_unplaced"]) else ""
+            facts["workers"] = f"{len(status['workers'])} of {status['workers_wanted']}{unplaced}"
+            facts["pace"] = PACE[status["pace"]]
     for policy in ("explore", "task"):
         if (score := status.get(f"{policy}_score")) is not None:
             facts[f"{policy} score"] = f"{score:,.1f}" if abs(score) >= 10 else f"{score:.2f}"
-    return facts
+    return facts | ({"error": status["error"]} if "error" in status else {})
 
 
 def line(status: Status) -> str:

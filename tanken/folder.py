@@ -38,7 +38,13 @@ class RunFolder:
         """Unique to this run in this place: a copy has another."""
         return hashlib.sha256(f"{self._read(self._identity)['id']}{self.path.resolve()}".encode()).hexdigest()[:16]
 
+    def first_settings(self) -> dict[str, Any]:
+        """Those with which the run began, by dotted name."""
+        return self._read(self._identity)["settings"]
+
     def check_unused(self) -> None:
+        if "runtime_resources" in self.path.resolve().parts:
+            raise BadInput(f"{self.path} is in the job's temporary directory, which Ray deletes. Use a lasting volume.")
         if self.holds_run:
             raise BadInput(f"{self.path} holds a run. Go on with it by `tanken resume`, or choose another --out.")
         if self.path.exists() and (not self.path.is_dir() or set(self.path.iterdir()) - {self._lock}):
@@ -68,10 +74,10 @@ class RunFolder:
                 request.unlink()
             yield
 
-    def create(self, config: str) -> None:
+    def create(self, config: str, settings: dict[str, Any]) -> None:
         self.check_unused()
         write_whole(self.config, config)
-        write_whole(self._identity, json.dumps({"format": FORMAT, "id": secrets.token_hex(8)}))
+        write_whole(self._identity, json.dumps({"format": FORMAT, "id": secrets.token_hex(8), "settings": settings}))
 
     @property
     def is_running(self) -> bool:

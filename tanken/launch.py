@@ -5,22 +5,25 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from actors.pool import MakeWorker, Pool, SerialPool
 from actors.task import Task, find_task
 from actors.worker import Assignment, Collector, Evaluator
-from configs.errors import RunFailed
+from configs.errors import BadInput, RunFailed
 from configs.load import adjust, dump, flatten, load
 from configs.settings import Settings
 from learner.base import Learner
 from tanken import checkpoints
-from tanken.algorithms import ALGORITHMS, OpenChannel, make_learner
+from tanken.algorithms import ALGORITHMS, OpenChannel, Site, make_learner
 from tanken.display import Status, display
 from tanken.folder import RunFolder, write_whole
 from tanken.journal import Journal
 from tanken.run import Run
 from tanken.stopping import Stop
+
+if TYPE_CHECKING:  # Ray is imported late: the serial mode does without it
+    from actors.cluster import Cluster
 
 log = logging.getLogger("tanken")
 
@@ -30,93 +33,114 @@ class Plan(NamedTuple):
 
     settings: Settings
     task: Task
+    cluster: "Cluster | None"  # the one that it joined
     open_channel: OpenChannel
     learner: Learner
 
-    @classmethod
-    def of(cls, settings: Settings, redis_url: str | None) -> "Plan":
-        task = find_task(settings)
-        open_channel = ALGORITHMS[settings.algorithm].plan_channel(settings, task, redis_url)
-        return cls(settings, task, open_channel, make_learner(settings, task))
 
-
-def train(settings: Settings, out: str | Path, redis_url: str | None = None) -> Status:
+def train(
+    settings: Settings, out: str | Path, ray: str | None = None, redis: str | None = None, may_resume: bool = False
+) -> Status:
     folder = RunFolder(out)
+    values = flatten(settings.model_dump())
+    if may_resume and folder.holds_run:
+        # Only what differs from the first launch is an override, so a retried job keeps the size it was scaled to.
+        first = folder.first_settings()
+        return resume(out, {name: value for name, value in values.items() if first.get(name) != value}, ray, redis)
     folder.check_unused()
-    plan = Plan.of(settings, redis_url)
-    with folder.locked():
-        folder.create(dump(settings))
+    with _planned(settings, ray, redis) as plan, folder.locked():
+        folder.create(dump(settings), values)
         return _carry_out(plan, folder)
 
 
-def resume(path: str | Path, overrides: Mapping[str, Any], redis_url: str | None = None) -> Status:
-    folder = RunFolder(path)
+def resume(run: str | Path, overrides: Mapping[str, Any], ray: str | None = None, redis: str | None = None) -> Status:
+    folder = RunFolder(run)
     folder.check_is_run()
     with folder.locked():
         before = load(folder.config)
         settings = adjust(before, overrides)
         checkpoints.check_unchanged(settings, flatten(before.model_dump()))
-        return _carry_out(Plan.of(settings, redis_url), folder)
+        with _planned(settings, ray, redis) as plan:
+            return _carry_out(plan, folder)
+
+
+@contextmanager
+def _planned(settings: Settings, ray: str | None, redis: str | None) -> Iterator[Plan]:
+    task, cluster = find_task(settings), None
+    with ExitStack() as stack:
+        if ray:
+            from actors.cluster import joined_ray
+
+            cluster = stack.enter_context(joined_ray(ray))
+        site = Site(redis, cluster.host if cluster and settings.workers else None)
+        open_channel = ALGORITHMS[settings.algorithm].plan_channel(settings, task, site)
+        yield Plan(settings, task, cluster, open_channel, make_learner(settings, task))
 
 
 def _carry_out(plan: Plan, folder: RunFolder) -> Status:
     settings, stop = plan.settings, Stop()
-    with _as_messages(folder), stop.on_signals(), display() as show, ExitStack() as stack:
-        channel = stack.enter_context(plan.open_channel(folder))
+    with _failures_recorded(folder), stop.on_signals(), display() as show, ExitStack() as stack:
+        channel = stack.enter_context(plan.open_channel(folder, plan.learner))
         journal = stack.enter_context(closing(Journal(folder)))
         assignment = Assignment(settings, plan.task, ALGORITHMS[settings.algorithm].policy, channel.outlet)
-        collectors, evaluators = _pools(assignment, stop)
-        run = Run(settings, plan.task, folder, plan.learner, channel, collectors, evaluators, journal, stop, show)
+        collectors, evaluators = _pools(assignment, stop, local=plan.cluster is None)
+        run = Run(settings, plan.task, folder, plan.learner, channel, collectors, evaluators, journal, stop, [show])
 
         checkpoints.restore(folder, settings, run.parts)
         write_whole(folder.config, dump(settings))
         if run.finished:
-            log.info("This run has played %s frames. To go on, give it more: frames=N.", f"{run.frames:,}")
-            return _conclude(run, "finished")
-        folder.write_status(run.status())
-        verb = f"Resuming from {run.frames:,} frames" if run.frames else "Training"
-        log.info("%s: %s on %s, with the learner on %s.", verb, settings.algorithm, settings.game, plan.learner.device)
-        try:
-            if settings.workers:
-                from actors.cluster import local_ray
-
-                stack.enter_context(local_ray(on_sigterm=stop.ask))
+            log.info("This run has played its frames. To go on, give it more: frames=N.")
+        else:
+            verb = f"Resuming from {run.frames:,} frames" if run.frames else "Training"
+            log.info("%s: %s on %s, learner on %s.", verb, settings.algorithm, settings.game, plan.learner.device)
+            run.report()
+            if settings.workers or plan.cluster:
+                _use_ray(run, plan.cluster, stack)
             stack.callback(collectors.close)
             stack.callback(evaluators.close)
             run.train()
-        except BaseException as error:
-            with suppress(OSError):
-                folder.write_status(run.status("failed") | {"error": str(error) or type(error).__name__})
-            raise
-        return _conclude(run, "finished" if run.finished else "stopped")
+        status = run.report("finished" if run.finished else "stopped")
+        log.info("%s at %s frames. The run is in %s", status["state"].title(), f"{run.frames:,}", folder.path)
+        return status
 
 
-def _pools(assignment: Assignment, stop: Stop) -> list[Pool]:
+def _pools(assignment: Assignment, stop: Stop, local: bool) -> tuple[Pool, Pool]:
     settings = assignment.settings
-    crews: list[tuple[str, MakeWorker, int]] = [
-        ("worker", partial(Collector, assignment), settings.workers or 1),
-        ("evaluator", partial(Evaluator, assignment), min(1, settings.eval.episodes)),
-    ]
-    if not settings.workers:
-        return [SerialPool(*crew, interrupted=stop) for crew in crews]
-    from actors.ray_pool import RayPool
 
-    return [RayPool(*crew, cpus=0) for crew in crews]  # asking for none lets more workers start than there are cores
+    def pool(name: str, make_worker: MakeWorker, size: int, cpus: float) -> Pool:
+        if not settings.workers:
+            return SerialPool(name, make_worker, size, interrupted=stop)
+        from actors.ray_pool import RayPool
+
+        return RayPool(name, make_worker, size, cpus, settings.worker_patience)
+
+    # Asking for no CPU lets a local run start more workers than it has cores, and a full cluster still evaluate.
+    return (
+        pool("worker", partial(Collector, assignment), settings.workers or 1, 0 if local else settings.worker_cpus),
+        pool("evaluator", partial(Evaluator, assignment), min(1, settings.eval.episodes), 0),
+    )
 
 
-def _conclude(run: Run, state: str) -> Status:
-    status = run.status(state)
-    run.folder.write_status(status)
-    run.show(status, False)
-    log.info("%s at %s frames. The run is in %s", state.title(), f"{run.frames:,}", run.folder.path)
-    return status
+def _use_ray(run: Run, joined: "Cluster | None", stack: ExitStack) -> None:
+    from actors.cluster import local_ray
+    from tanken.monitor import Monitor
+
+    if cluster := joined or stack.enter_context(local_ray(run.settings.dashboard, on_sigterm=run.stop.ask)):
+        run.shows.append(Monitor(cluster, run.folder.path.name))
 
 
 @contextmanager
-def _as_messages(folder: RunFolder) -> Iterator[None]:
+def _failures_recorded(folder: RunFolder) -> Iterator[None]:
+    """Leaves the cause of a failure for `tanken status`, and turns a failure of the disk into a message."""
     try:
-        yield
-    except OSError as error:
-        raise RunFailed(
-            f"{error}. The last checkpoint is intact: mend the cause, then run `tanken resume {folder.path}`."
-        ) from error
+        try:
+            yield
+        except OSError as error:
+            mend = f"The last checkpoint is intact: mend the cause, then run `tanken resume {folder.path}`."
+            raise RunFailed(f"{error}. {mend}") from error
+    except BadInput:
+        raise
+    except BaseException as error:
+        with suppress(OSError):
+            folder.write_status(folder.status() | {"state": "failed", "error": str(error) or type(error).__name__})
+        raise

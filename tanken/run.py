@@ -25,6 +25,7 @@ log = logging.getLogger("tanken")
 
 STATUS_SECONDS = 1.0
 WAIT_SECONDS = 0.1
+BUSY_LEARNER_WAITS = 0.1  # a learner that waits for less than this share of its time sets the pace
 
 
 class Timer:
@@ -50,7 +51,7 @@ class Run:
     evaluators: Pool
     journal: Journal
     stop: Stop
-    show: Show
+    shows: list[Show]
 
     def __post_init__(self) -> None:
         self.progress = Progress(1 / self.task.actions if self.settings.env.noisy_action else None)
@@ -108,9 +109,11 @@ class Run:
         checkpoints.save(self.folder, self.settings, self.parts, self.frames, self.learner.updates)
         self.channel.forget_before(checkpoints.oldest(self.folder, "channel"))
 
-    def status(self, state: str = "running") -> Status:
-        rate = self.progress.frame_rate
-        return {
+    def report(self, state: str = "running", logged: bool = False) -> Status:
+        """Writes the run's status to its folder, and shows it."""
+        rate, row = self.progress.frame_rate, self._row
+        learner_waiting, workers_waiting = row.get("waiting/learner", 1.0), row.get("waiting/workers", 0.0)
+        status = {
             "state": state,
             "frames": self.frames,
             "frames_wanted": self.settings.frames,
@@ -118,15 +121,21 @@ class Run:
             "replay_steps": self.channel.stored_steps,
             "workers_wanted": self.settings.workers,
             "workers": [member._asdict() for member in self.collectors.members()],
+            "workers_unplaced": self.collectors.unplaced(),
             "frames_per_second": rate,
-            "updates_per_second": self._row.get("speed/updates_per_second", 0.0),
+            "updates_per_second": row.get("speed/updates_per_second", 0.0),
             "seconds_left": max(0, self.settings.frames - self.frames) / rate if rate else None,
-            "pace": "learner"
-            if self._row.get("waiting/learner", 1) < self._row.get("waiting/workers", 0)
-            else "workers",
+            "policy_lag": row.get("workers/policy_lag"),
+            "learner_waiting": learner_waiting,
+            "workers_waiting": workers_waiting,
+            "pace": "learner" if learner_waiting < BUSY_LEARNER_WAITS else "workers",
             "explore_score": self.progress.explore_score,
             "task_score": self.progress.totals.task_score,
         }
+        self.folder.write_status(status)
+        for show in self.shows:
+            show(status, logged)
+        return status
 
     def _take_in(self) -> None:
         began, starved = time.monotonic(), not self.channel.ready()
@@ -173,7 +182,7 @@ class Run:
         counters = {"frames": self.frames, "updates": self.learner.updates}
         self._row = counters | self.progress.metrics() | workers | self.channel.metrics() | self.learner.metrics()
         self.journal.write_metrics(self._row)
-        self.show(self.status(), True)
+        self.report(logged=True)
 
     def _answer_users(self) -> None:
         if self.folder.take_request("stop"):
@@ -183,6 +192,4 @@ class Run:
             self.collectors.size = workers
             write_whole(self.folder.config, dump(self.settings))
             log.info("Scaling to %d workers.", workers)
-        status = self.status()
-        self.folder.write_status(status)
-        self.show(status, False)
+        self.report()

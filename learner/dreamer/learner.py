@@ -1,6 +1,5 @@
 """One DreamerV2 update, in the paper's order: filter, imagine, learn behaviours, learn the world model."""
 
-import numpy as np
 from torch import Tensor, nn
 
 from actors.policies.base import Steps
@@ -17,6 +16,7 @@ from learner.dreamer.imagination import imagine, imagine_step
 from learner.dreamer.world import Heads
 from learner.fast_path import FastPath
 from learner.optimizer import Adam
+from replay.record import Batch
 
 
 class DreamerLearner(Learner):
@@ -47,11 +47,11 @@ class DreamerLearner(Learner):
         self._model_loss, self._bonus_losses = fast.compile(self.heads.loss), fast.compile(self.bonus.losses)
         self._train = fast.capture(self.train_on, self)
 
-    def _learn(self, batch: np.ndarray) -> tuple[Metrics, None]:
+    def _learn(self, batch: Batch) -> tuple[Metrics, None]:
         if self.updates % self.settings.slow_critic_every == 0:
             for critic in self.critics.values():
                 critic.catch_up()  # type: ignore[operator]
-        return self._train(*self.fast.load(Steps.of(batch))), None
+        return self._train(*self.fast.load(*Steps.of(batch.rows))), None
 
     def train_on(self, *fields: Tensor) -> Metrics:
         """Learns from windows [T, B] of the fields of Steps. Reads nothing on the host, so it can be captured."""

@@ -1,0 +1,20 @@
+"""Rainbow's kinds of bonus."""
+
+from actors.task import Task
+from configs.rainbow import RainbowSettings
+from learner.bonuses.frame import FrameBonus
+from learner.bonuses.loading import make_bonus
+
+KINDS = {  # by name, so that a run imports only its own
+    "cts": "learner.bonuses.cts:CTS",
+    "pixelcnn": "learner.bonuses.pixelcnn:PixelCNN",
+    "rnd": "learner.bonuses.rnd:RND",
+    "icm": "learner.bonuses.icm:ICM",
+}
+
+
+def make_frame_bonus(settings: RainbowSettings, task: Task) -> FrameBonus | None:
+    bonus = settings.bonus
+    if bonus.kind == "none":
+        return None
+    return make_bonus(KINDS.get(bonus.kind, bonus.kind), FrameBonus, bonus, bonus, task)

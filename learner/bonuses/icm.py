@@ -1,0 +1,42 @@
+"""The intrinsic curiosity module (Pathak et al. 2017): a forward model's error on features that predict actions."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from actors.policies.layers import one_hot
+from actors.task import Task
+from configs.rainbow import FrameBonusSettings
+from learner.bonuses.frame import FrameBonus, Frames
+from learner.optimizer import Adam
+
+CHANNELS, UNITS = 32, 256
+FORWARD_SHARE = 0.2
+
+
+class ICM(FrameBonus):
+    def __init__(self, settings: FrameBonusSettings, task: Task) -> None:
+        super().__init__(settings, task)
+        self.encoder = nn.Sequential()
+        for inputs in (1, CHANNELS, CHANNELS, CHANNELS):
+            convolution = nn.Conv2d(inputs, CHANNELS, 3, stride=2, padding=1)
+            nn.init.kaiming_normal_(convolution.weight)
+            self.encoder.extend([convolution, nn.ELU()])
+        features = CHANNELS * math.ceil(settings.size / 16) ** 2
+        self.inverse = nn.Sequential(nn.Linear(2 * features, UNITS), nn.ReLU(), nn.Linear(UNITS, task.actions))
+        self.predict = nn.Sequential(nn.Linear(features + task.actions, UNITS), nn.ReLU(), nn.Linear(UNITS, features))
+        self.optimizer = Adam(self, settings.lr, math.inf, eps=1e-8)
+
+    def observe(self, frames: Frames) -> Tensor:
+        before, after = self.encoder(self.shrink(torch.cat([frames.before, frames.after]))).flatten(1).chunk(2)
+        inverse = F.cross_entropy(self.inverse(torch.cat([before, after], 1)), frames.action, reduction="none")
+        # Only the inverse model shapes the features, or they would shrink to nothing to be predictable.
+        predicted = self.predict(
+            torch.cat([before.detach(), one_hot(frames.action, self.task.actions, after.dtype)], 1)
+        )
+        error = 0.5 * (predicted - after.detach()).square().sum(1)
+        (torch.lerp(inverse, error, FORWARD_SHARE) * ~frames.first).mean().backward()
+        self.optimizer.step()
+        return error.detach() * ~frames.first

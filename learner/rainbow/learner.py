@@ -1,0 +1,86 @@
+"""One Rainbow update, and the bonus that new frames get before they are stored."""
+
+import copy
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from actors.policies.base import Steps
+from actors.policies.layers import one_hot
+from actors.policies.rainbow import RainbowPolicy
+from actors.task import Task
+from configs.rainbow import RainbowSettings
+from learner.base import Learner, Metrics
+from learner.bonuses.frame import Frames
+from learner.bonuses.frame_kinds import make_frame_bonus
+from learner.fast_path import FastPath
+from learner.optimizer import Adam
+from learner.rainbow.targets import project, transitions
+from replay.record import Batch
+
+
+class RainbowLearner(Learner):
+    policy: RainbowPolicy
+
+    def __init__(self, settings: RainbowSettings, task: Task, fast: FastPath) -> None:
+        super().__init__()
+        self.settings, self.fast, self.actions = settings, fast, task.actions
+        self.policy = RainbowPolicy(settings, task)
+        self.target = copy.deepcopy(self.policy.network).requires_grad_(False)
+        self.optimizer = Adam(self.policy, settings.train.lr, clip=math.inf, eps=1.5e-4)
+        self.bonus = make_frame_bonus(settings, task)
+        self.to(fast.device)
+
+        self.relabel = self._add_bonus if self.bonus is not None else None
+        self._bonuses: list[float] = []
+        self._losses = fast.compile(self.losses)
+        self._train = fast.capture(self.train_on, nn.ModuleList([self.policy, self.optimizer]))
+
+    def _learn(self, batch: Batch) -> tuple[Metrics, Callable[[], np.ndarray]]:
+        if self.updates % self.settings.train.target_every == 0:
+            self.target.load_state_dict(self.policy.network.state_dict())
+        metrics, priorities = self._train(*self.fast.load(torch.from_numpy(batch.weights), *Steps.of(batch.rows)))
+        return metrics, self.fast.read_later(priorities)
+
+    def train_on(self, weights: Tensor, *fields: Tensor) -> tuple[Metrics, Tensor]:
+        """Learns from windows [stack + n, B]. Returns their new priorities, and reads nothing on the host."""
+        with self.fast.autocast():
+            losses, value = self._losses(Steps(*fields))
+        (weights * losses).mean().backward()
+        losses = losses.detach()
+        metrics = {"loss/rainbow": losses.mean(), "task/value": value, "gradient_norm/rainbow": self.optimizer.step()}
+        return metrics, losses.sqrt()
+
+    def losses(self, windows: Steps) -> tuple[Tensor, Tensor]:
+        """Each window's cross-entropy [B], and the mean value of the targets."""
+        step, support = transitions(windows, self.settings.model.stack, self.settings.gamma), self.target.support()
+        with torch.no_grad():
+            later = self.target(step.next_state)
+            best = self._of_action(later, self.target.greedy(later)).exp()
+            target = project(best, step.reward, step.discount, support)
+        log_probs = self._of_action(self.policy.network(step.state), step.action)
+        return -(target * log_probs).sum(-1) * step.acted, (target * support).sum(-1).mean()
+
+    def _of_action(self, log_probs: Tensor, action: Tensor) -> Tensor:
+        return (log_probs * one_hot(action, self.actions, log_probs.dtype)[..., None]).sum(1)
+
+    def _add_bonus(self, rows: np.ndarray) -> np.ndarray:
+        assert self.bonus is not None
+        steps = Steps(*(field.to(self.device) for field in Steps.of(rows)))
+        before = torch.where(steps.first[1:, :, None, None, None], steps.image[1:], steps.image[:-1])
+        new = [field.flatten(0, 1) for field in (before, steps.action[1:].long(), steps.image[1:], steps.first[1:])]
+        batches = zip(*(field.split(self.settings.bonus.batch) for field in new), strict=True)
+        bonus = torch.cat([self.bonus.observe(Frames(*batch)).detach().cpu() for batch in batches])
+        bonus = self.settings.bonus.scale * bonus.nan_to_num().view(rows[1:].shape).numpy()
+        self._bonuses.append(float(bonus.mean()))
+
+        # Clipped to [-1, 1] with the reward, but never so as to cut off the reward's own noise.
+        reward = rows["reward"][1:]
+        return np.clip(reward + bonus, np.minimum(reward, -1), np.maximum(reward, 1))
+
+    def metrics(self) -> dict[str, float]:
+        seen, self._bonuses = self._bonuses, []
+        return super().metrics() | ({"bonus/reward": sum(seen) / len(seen)} if seen else {})

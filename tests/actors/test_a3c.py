@@ -1,0 +1,111 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from helpers import tiny
+
+from actors.environment import random_play
+from actors.policies.a3c import A3CPolicy, attend, gaussian_loss, n_step_returns
+from actors.policies.base import Steps
+from actors.task import find_task
+
+
+def make(preset, **changes):
+    settings = tiny(preset, game="toys:Cue-v0", **changes)
+    task = find_task(settings)
+    policy, steps = A3CPolicy(settings, task), Steps.of(random_play(settings, task, 40).reshape(4, 10).T)
+    policy.standardise_like(steps.image.flatten(0, 1))
+    return policy, steps
+
+
+def test_the_likelihood_is_a_normal_distributions():
+    error, variance = torch.randn(9), torch.rand(9) + 0.1
+    expected = -2 * torch.distributions.Normal(0, variance.sqrt()).log_prob(error) - math.log(2 * math.pi)
+    torch.testing.assert_close(gaussian_loss(error, variance), expected)
+
+
+def test_attention_by_hand():
+    policy_map = torch.tensor([[[[1.0, 2.0], [3.0, 4.0]]]])
+    maps = torch.tensor([[[[0.5, 1.0], [-1.0, 3.0]]]])
+    assert attend(policy_map, maps[..., :0]).tolist() == [[[[1, 2], [3, 4]]]]
+    assert attend(policy_map, maps[..., :1]).tolist() == [[[[1.5, 3], [0, 0]]]]
+    assert attend(policy_map, maps).tolist() == [[[[3, 6], [0, 0]]]]
+
+
+def test_value_and_variance_are_their_maps_maxima():
+    policy, steps = make("a3c-variance")
+    seen = policy.see(steps.image[0])
+    torch.testing.assert_close(seen.value, seen.maps[..., 0].flatten(1).max(1).values)
+    torch.testing.assert_close(seen.variance, seen.maps[..., 1].flatten(1).max(1).values.exp() + 0.1)
+    assert ((seen.variance - 1).abs() < 0.3).all()
+
+
+@pytest.mark.parametrize(("attention", "reached"), [("none", []), ("value", [0]), ("both", [0, 1])])
+def test_the_policys_gradient_flows_through_the_maps_that_gate_it(attention, reached):
+    policy, steps = make("a3c-variance", model__attention=attention)
+    policy.see(steps.image[0]).drive.sum().backward()
+    assert [i for i, head in enumerate(policy.local_heads) if head.bias.grad is not None and head.bias.grad] == reached
+
+
+def test_returns_match_a_plain_loop():
+    length, envs = 9, 4
+    first, value, reward = torch.rand(length, envs) < 0.3, torch.randn(length, envs), torch.randn(length, envs)
+    terminal = first.roll(-1, 0) & ~first & (torch.rand(length, envs) < 0.5)
+    returns = n_step_returns(Steps(None, None, reward, first, terminal), value, 0.9)
+    assert terminal.any()
+    for env in range(envs):
+        for start in range(length - 1):
+            total, t = 0.0, start
+            while t + 1 < length and not first[t + 1, env]:
+                total, t = total + 0.9 ** (t - start) * reward[t + 1, env], t + 1
+            if t > start:
+                total += 0.9 ** (t - start) * value[t, env] * (not terminal[t, env])
+                assert returns[start, env] == pytest.approx(float(total), abs=1e-5)
+
+
+def test_with_the_variance_fixed_at_1_the_gradient_is_the_baselines():
+    (full, steps), (baseline, _) = make("a3c-variance"), make("a3c-attention")
+    with torch.no_grad():
+        for head in (full.local_heads[1], full.context_heads[1]):
+            head.weight.zero_()
+        full.local_heads[1].bias.fill_(math.log(0.9))
+        shared = dict(full.named_parameters())
+        for name, parameter in baseline.named_parameters():
+            parameter.copy_(shared[name][: len(parameter)])
+    for policy in (full, baseline):
+        policy.loss(policy.initial(4), steps)[0].backward()
+    for name, parameter in baseline.named_parameters():
+        torch.testing.assert_close(parameter.grad, shared[name].grad[: len(parameter)], atol=1e-5, rtol=1e-4)
+
+
+def test_the_batched_loss_is_that_of_acting_step_by_step():
+    policy, steps = make("a3c-attention")
+    with torch.no_grad():
+        policy.logits.weight.normal_()
+    state = opening = tuple(torch.randn_like(part) for part in policy.initial(4))
+    returns = n_step_returns(steps, torch.stack([policy.see(image).value for image in steps.image]), 0.99)
+    expected = 0
+    for t in range(9):
+        _, state = policy.act(state, Steps(*(field[t] for field in steps)), evaluating=False)
+        choice = torch.distributions.Categorical(logits=policy.logits(state[0]))
+        error = returns[t] - policy.see(steps.image[t]).value
+        terms = 0.25 * error**2 - choice.log_prob(steps.action[t + 1]) * error - 0.01 * choice.entropy()
+        expected += terms[~steps.first[t + 1]].sum()
+    torch.testing.assert_close(policy.loss(opening, steps)[0], expected)
+
+
+def test_no_state_leaks_over_a_reset():
+    policy, steps = make("a3c")
+    row = Steps(*(field[0] for field in steps))._replace(first=torch.ones(4, dtype=torch.bool))
+    used = tuple(torch.randn_like(part) for part in policy.initial(4))
+    torch.testing.assert_close(policy.act(used, row, False)[1], policy.act(policy.initial(4), row, False)[1])
+
+
+def test_the_gradient_in_bfloat16_agrees_with_float32():
+    policy, _ = make("a3c-variance")
+    rows = random_play(policy.settings, find_task(policy.settings), 40).reshape(4, 10).T
+    exact = policy.payload(policy.initial(4), rows).values
+    policy.use_precision(torch.bfloat16)
+    rough = policy.payload(policy.initial(4), rows).values
+    assert np.linalg.norm(rough - exact) < 0.1 * np.linalg.norm(exact)

@@ -1,0 +1,96 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from helpers import tiny
+
+from actors.task import find_task
+from learner import checkpoint
+from learner.bonuses.frame import Frames
+from learner.bonuses.frame_kinds import KINDS, make_frame_bonus
+from learner.bonuses.pixelcnn import MaskedNetwork
+
+
+def make(kind, size=8):
+    settings = tiny("rainbow", bonus__kind=kind, bonus__size=size, bonus__lr=1e-3)
+    return make_frame_bonus(settings, find_task(settings))
+
+
+def frames(count=8):
+    before, after = (
+        torch.randint(256, (count, 4, 4, 1)).byte().repeat_interleave(4, 1).repeat_interleave(4, 2) for _ in "ab"
+    )
+    return Frames(before, torch.randint(4, (count,)), after, torch.zeros(count, dtype=torch.bool))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_bonus_falls_on_repeats_and_stays_high_on_new_frames(kind):
+    bonus, seen = make(kind), frames()
+    history = [bonus.observe(seen).mean() for _ in range(400)]
+    late = max(history[-10:])
+    assert late < 0.2 * max(history[:20])
+    assert bonus.observe(frames()).mean() > 3 * late
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_checkpoint_holds_the_whole_model(kind, tmp_path):
+    bonus, other, batch = make(kind), make(kind), frames()
+    for _ in range(3):
+        bonus.observe(batch)
+    checkpoint.save({"bonus": bonus.state_dict()}, tmp_path / "state")
+    other.load_state_dict(checkpoint.load(tmp_path / "state")["bonus"])
+    for _ in range(2):
+        assert torch.equal(bonus.observe(batch), other.observe(batch))
+
+
+def test_rnds_target_is_frozen():
+    bonus = make("rnd")
+    before = {name: value.clone() for name, value in bonus.target.state_dict().items()}
+    bonus.observe(frames())
+    torch.testing.assert_close(bonus.target.state_dict(), before, atol=0, rtol=0)
+
+
+def test_cts_is_normalised_and_its_gain_is_what_learning_adds():
+    bonus = make("cts")
+    bonus.observe(frames(50))
+    frame = frames(1)
+    levels = bonus.quantise(frame.after)[0]
+    before = bonus.probabilities(levels)
+    np.testing.assert_allclose(before.sum(1), 1, rtol=1e-6)
+    reward, own = bonus.observe(frame), (np.arange(64), levels.flatten().numpy())
+    gain = np.log(bonus.probabilities(levels)[own] / before[own]).sum()
+    assert reward.item() == pytest.approx(np.expm1(min(gain, 25)) ** 0.5, rel=1e-4)
+
+
+def test_cts_switches_to_the_context_that_predicts():
+    bonus = make("cts", size=4)
+    flat = torch.randint(256, (400, 1, 1, 1)).byte().expand(-1, 16, 16, 1)  # a pixel always equals its left neighbour
+    bonus.observe(Frames(flat, None, flat, None))
+    probabilities = bonus.probabilities(torch.full((4, 4), 5))[:, 5]
+    assert probabilities[0] < 0.2
+    assert (probabilities[1:4] > 0.9).all()
+
+
+def test_pixelcnn_is_normalised_over_whole_images():
+    bonus = make("pixelcnn")
+    bonus.observe(frames())
+    images = torch.tensor(list(itertools.product(range(8), repeat=4))).view(-1, 2, 2)
+    assert bonus.log_probability(images).exp().sum().item() == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["cts", "pixelcnn"])
+def test_no_pixel_sees_itself_or_its_future(kind):
+    cts, network = make("cts"), MaskedNetwork()
+    cts.observe(frames(300))
+
+    def predict(levels):
+        return cts.probabilities(levels) if kind == "cts" else network(levels[None]).view(64, 8).detach().numpy()
+
+    levels = torch.randint(8, (8, 8))
+    for pixel in range(62):
+        changed = levels.clone()
+        changed.view(-1)[pixel:] = (changed.view(-1)[pixel:] + 3) % 8
+        old, new = predict(levels), predict(changed)
+        assert (old[: pixel + 1] == new[: pixel + 1]).all()
+        assert (old != new).any()

@@ -1,0 +1,267 @@
+"""The replay on a real Redis, fed by real workers on an environment that stamps its own rows."""
+
+import os
+import signal
+import threading
+from collections import Counter
+from contextlib import ExitStack, closing
+
+import numpy as np
+import pytest
+import redis
+import toys
+from helpers import check_counter_rows, tiny
+
+from actors.policies.rainbow import RainbowPolicy
+from actors.task import find_task
+from actors.worker import Assignment, Collector
+from configs.errors import BadInput, RunFailed
+from replay.channel import Outlet
+from replay.chunks import compress
+from replay.priorities import PrioritySampler
+from replay.replay import Replay, check_fit
+from replay.samplers import Sampler
+from replay.server import Server
+from replay.store import connect
+
+
+@pytest.fixture
+def make(server, tmp_path):
+    """Makes a replay of Counters, and a function that plays one worker's next parcel."""
+
+    def make(length=11, prioritised=False, relabel=None, name="run", **changes):
+        settings = tiny("rainbow", env__size=64, env__reward="raw", **{"replay__prefill": 0} | changes)
+        task = find_task(settings)
+        sampler = PrioritySampler(16, length, settings.replay.capacity) if prioritised else Sampler(16, length)
+        replay = Replay(settings, task.row, server, name, tmp_path / name, sampler, relabel)
+        workers = [Collector(Assignment(settings, task, RainbowPolicy, Outlet()), life) for life in range(3)]
+
+        def play(life=0):
+            done = workers[life].begin(workers[life].policy.export(0))
+            while done is None:
+                done = workers[life].proceed()
+            return done.result
+
+        return stack.enter_context(closing(replay)), play
+
+    with ExitStack() as stack:
+        yield make
+
+
+def feed(replay, play, rounds, workers=1):
+    for number in range(rounds):
+        assert replay.outlet.put(play(number % workers)) is None
+        assert len(replay.take_in([])) == 1
+
+
+@pytest.mark.parametrize("prioritised", [False, True])
+@pytest.mark.parametrize("length", [1, 7, 8, 9, 20])
+def test_every_sampled_row_is_right_after_eviction(make, length, prioritised):
+    replay, play = make(length, prioritised, replay__capacity=250)
+    feed(replay, play, 9, workers=3)
+    for number in range(40):
+        feed(replay, lambda _, life=number % 3: play(life), 1)
+        rows = replay.batch().rows
+        assert rows.shape == (length, 16)
+        check_counter_rows(rows)
+    assert replay.stored_steps == 248
+    assert replay.store.client.hlen(replay.store.chunks) == 31
+    replay.batch()  # the one that was drawn before the last eviction
+    assert toys.stamps(replay.batch().rows)["count"].min() > 10 * 8
+
+
+def test_bytes_evict_too_and_memory_is_flat(make):
+    replay, play = make(replay__max_gb=5e-6)
+    feed(replay, play, 60)
+    assert 4000 < replay.index.bytes <= 5000
+    assert sum(map(len, replay.store.client.hvals(replay.store.chunks))) == replay.index.bytes
+    assert not replay.store.client.exists(replay.store.inbox)
+
+
+def test_all_whole_windows_are_equally_likely(make):
+    replay, play = make()
+    feed(replay, play, 3)
+    starts = Counter(tuple(s) for _ in range(350) for s in toys.stamps(replay.batch().rows[0])[["identity", "count"]])
+    assert len(starts) == 2 * (24 - 11 + 1)
+    assert all(140 < count < 260 for count in starts.values())
+
+
+def test_a_parcel_sent_again_counts_once(make):
+    replay, play = make()
+    parcel = play()
+    replay.outlet.put(parcel)
+    replay.outlet.put(parcel)
+    carried = parcel._replace(payload=compress(parcel.payload))
+    assert len(replay.take_in([carried])) == 1
+    replay.outlet.put(parcel)
+    assert not replay.store.unread()
+    replay.store.client.flushall()  # Redis forgets what it has seen, and the learner does not
+    replay.outlet.put(parcel)
+    assert replay.take_in([carried]) == []
+    assert replay.stored_steps == 16
+
+
+def test_no_window_joins_across_a_lost_parcel(make):
+    replay, play = make()
+    feed(replay, play, 2)
+    play()
+    feed(replay, play, 2)
+    for _ in range(20):
+        check_counter_rows(replay.batch().rows)
+
+
+def test_learning_waits_for_a_whole_window_and_collection_does_not(make):
+    replay, play = make(length=60, replay__steps_per_update=1)
+    for _ in range(8):
+        assert replay.has_room(0, 1)
+        assert not replay.ready()
+        feed(replay, play, 1)
+    assert replay.ready()
+
+
+@pytest.mark.parametrize("ratio", [0.5, 4, 1000])
+@pytest.mark.parametrize("learner_is_fast", [False, True])
+def test_the_ratio_holds_whichever_side_is_faster(make, ratio, learner_is_fast):
+    replay, play = make(length=4, replay__steps_per_update=ratio, replay__prefill=40)
+    for _ in range(150):
+        learn, collect = replay.ready(), replay.has_room(0, 1)
+        assert learn or collect
+        if learn and (learner_is_fast or not collect):
+            replay.batch()
+        else:
+            feed(replay, play, 1)
+        limiter = replay.limiter
+        assert limiter.updates * ratio <= max(0, limiter.steps - 40) < limiter.updates * ratio + ratio + 3 * 16
+    assert limiter.updates
+
+
+def test_a_killed_server_is_restarted_and_refilled(make, server):
+    replay, play = make()
+    feed(replay, play, 4)
+    before = replay.store.client.hgetall(replay.store.chunks)
+    server.process.kill()
+    server.process.wait()
+    carried = replay.outlet.put(play())
+    assert len(replay.take_in([carried])) == 1
+    for _ in range(3):
+        check_counter_rows(replay.batch().rows)
+    after = replay.store.client.hgetall(replay.store.chunks)
+    assert len(after) == 10
+    assert before.items() <= after.items()
+
+
+def test_a_stalled_server_is_waited_for(make, server):
+    replay, play = make()
+    feed(replay, play, 2)
+    os.kill(server.process.pid, signal.SIGSTOP)
+    threading.Timer(10.5, os.kill, [server.process.pid, signal.SIGCONT]).start()
+    carried = replay.outlet.put(play())  # times out, though Redis has it in its socket
+    assert len(replay.take_in([carried])) == 1
+    assert (replay.stored_steps, replay.take_in([])) == (48, [])
+
+
+def test_a_full_server_ends_the_run_with_its_reason(make):
+    replay, play = make()
+    replay.store.client.config_set("maxmemory", 1)
+    with pytest.raises(RunFailed, match="maxmemory"):
+        replay.take_in([replay.outlet.put(play())])
+
+
+def test_runs_on_one_redis_keep_to_their_own_keys(make, server):
+    client = connect(server.url)
+    client.set("precious", 1)
+    (one, play), (other, _) = make(name="one"), make(name="other")
+    feed(one, play, 2)
+    assert other.take_in([]) == []
+    assert all(client.ttl(key) > 0 for key in client.keys("tanken:*"))
+    one.close()
+    assert client.keys() == [b"precious"]
+
+
+def test_our_server_is_private(server):
+    assert connect(server.url).config_get("port") == {"port": "0"}
+    assert server.folder.stat().st_mode & 0o777 == 0o700
+    with pytest.raises(redis.AuthenticationError):
+        redis.Redis(unix_socket_path=str(server.folder / "socket")).ping()
+
+
+def test_a_wrong_password_is_refused_and_not_repeated(server):
+    with pytest.raises(BadInput, match="password") as error:
+        Server(server.url.replace(server.password, "hunter2")).free_bytes()
+    assert "hunter2" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"replay__capacity": 10**9}, "replay.capacity"),
+        ({"replay__capacity": 10**6, "replay__max_gb": 2}, "Lower replay.max_gb"),
+        ({"replay__max_gb": 1e-5}, "Raise it"),
+    ],
+)
+def test_a_replay_that_cannot_fit_is_refused(changes, message):
+    settings = tiny(**changes)
+    with pytest.raises(BadInput, match=message):
+        check_fit(settings, find_task(settings).row, free_bytes=1e9)
+
+
+def test_a_state_restores_its_own_contents_whatever_came_later(make):
+    replay, play = make(prioritised=True, replay__capacity=160)
+    feed(replay, play, 14)
+    replay.batch()
+    replay.feed_back(lambda: np.full(16, 7.0))
+    state, contents = replay.state_dict(), replay.store.client.hgetall(replay.store.chunks)
+    tree = replay.sampler.tree.copy()
+    feed(replay, play, 20)
+    replay.state_dict()
+    replay.forget_before(state)
+
+    again, play = make(prioritised=True, replay__capacity=160)
+    again.load_state_dict(state)
+    assert again.store.client.hgetall(again.store.chunks) == contents
+    assert (again.sampler.tree == tree).all()
+    assert again.sampler.highest == 7
+    feed(again, lambda _: play(1), 12)
+    again.forget_before(again.state_dict())
+    assert len(list(again.archive.folder.iterdir())) == 1
+    check_counter_rows(again.batch().rows)
+
+
+def test_a_damaged_file_is_noticed(make):
+    replay, play = make()
+    feed(replay, play, 3)
+    state = replay.state_dict()
+    (path,) = replay.archive.folder.iterdir()
+    path.write_bytes(path.read_bytes()[:-3] + b"rot")
+    with pytest.raises(ValueError, match="damaged"):
+        replay.load_state_dict(state)
+
+
+def test_sampling_frequencies_match_priorities(make):
+    replay, play = make(length=1, prioritised=True, replay__capacity=56)
+    feed(replay, play, 5)
+    sampler, rows = replay.sampler, np.array(replay.index.rows)
+    priorities = 1.0 + rows % 5
+    sampler.feed_back(np.r_[rows, rows[3] - 56], np.r_[priorities, 1e6], replay.index)  # the last was evicted
+    drawn = np.concatenate([sampler.draw(replay.index, replay.rng) for _ in range(3000)])
+    np.testing.assert_allclose(np.bincount(drawn - rows[0]) / len(drawn), priorities / priorities.sum(), rtol=0.2)
+    weights = (priorities / priorities.sum()) ** -0.5
+    np.testing.assert_allclose(sampler.weights(rows), weights / weights.max(), rtol=1e-6)
+
+
+def test_relabelling_sees_each_row_once_and_is_stored(make):
+    seen = []
+
+    def relabel(rows):
+        stamps = toys.stamps(rows)
+        assert (stamps["count"][0] == np.maximum(1, stamps["count"][1] - 1)).all()
+        seen.extend(map(tuple, stamps[1:].ravel()))
+        return stamps["count"][1:]
+
+    replay, play = make(relabel=relabel)
+    feed(replay, play, 9, workers=3)
+    assert len(seen) == len(set(seen)) == replay.stored_steps
+    for _ in range(4):  # from Redis, and then from the folder
+        rows = replay.batch().rows
+        assert (rows["reward"] == toys.stamps(rows)["count"]).all()
+        replay.store.client.flushall()

@@ -1,0 +1,201 @@
+"""Whole runs in the serial mode, on a real Redis."""
+
+import errno
+import json
+import shutil
+
+import pytest
+import torch
+from helpers import check_every_step_once, lines, saved, scores, stored, tiny
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from configs.errors import BadInput, RunFailed
+from configs.load import load
+from learner import checkpoint
+from replay.store import connect
+from tanken import checkpoints, launch
+from tanken.folder import RunFolder
+
+
+@pytest.fixture
+def run(tmp_path):
+    return tmp_path / "a run é"
+
+
+def weights(run):
+    return {name: value for name, value in saved(run, "learner")["learner"].items() if torch.is_tensor(value)}
+
+
+def plotted(run, tag):
+    events = EventAccumulator(str(run / "tensorboard"))
+    events.Reload()
+    return events.Scalars(tag)
+
+
+@pytest.mark.parametrize("preset", ["explore", "a3c-variance", "rainbow-noisy"])
+def test_the_same_seed_gives_the_same_weights(tmp_path, preset):
+    for name, changes in {"a": {}, "b": {"eval__episodes": 2, "eval__every": 50}, "c": {"seed": 1}}.items():
+        launch.train(tiny(preset, frames=200, **changes), tmp_path / name)
+    a, b, c = (weights(tmp_path / name) for name in "abc")
+    torch.testing.assert_close(a, b, atol=0, rtol=0)
+    assert sum(not torch.equal(a[name], c[name]) for name in a) > len(a) / 2
+
+
+def test_a_run_on_atari_logs_what_users_watch(run):
+    changes = {"game": "MontezumaRevenge", "env__noisy_action": True, "env__max_episode_frames": 300}
+    status = launch.train(tiny(frames=1500, eval__episodes=2, eval__every=700, log_seconds=0.01, **changes), run)
+    assert status["state"] == RunFolder(run).status()["state"] == "finished"
+    assert 1500 <= status["frames"] < 1500 + 16 * 4 + 60
+
+    rows, episodes = lines(run / "metrics.jsonl"), lines(run / "episodes.jsonl")
+    assert (rows[-1]["frames"], rows[-1]["updates"]) == (status["frames"], status["updates"])
+    assert rows[-1]["updates"] == (rows[-1]["steps"] - 32) // 16
+    assert all(episode.keys() >= {"frames", "score", "length", "policy"} for episode in episodes)
+    assert len(scores(run, "explore")) == 4
+    assert [e["frames"] // 700 for e in episodes if e["policy"] == "task"] == [1, 1, 2, 2, 2, 2]
+    assert episodes[-1]["frames"] == status["frames"]
+    for tag in (
+        "loss/image",
+        "bonus/curiosity",
+        "bonus/novelty",
+        "workers/policy_lag",
+        "explore/noisy_share",
+        "task/score",
+    ):
+        assert plotted(run, tag)
+    assert plotted(run, "explore/rooms")[-1].value == 1
+    assert plotted(run, "explore/noisy_chance")[-1].value == pytest.approx(1 / 19)
+
+
+@pytest.mark.parametrize("game", ["toys:Short-v0", "toys:Endless-v0"])
+def test_short_and_endless_episodes_train_without_a_prefill(run, game):
+    status = launch.train(tiny(game=game, frames=300, replay__prefill=0, train__length=20, env__reward="raw"), run)
+    assert status["updates"] == status["frames"] // 16
+    check_every_step_once(run)
+
+
+def test_three_resumes_keep_contents_counters_optimisers_and_the_ratio(run, tmp_path):
+    launch.train(tiny(frames=150, env__reward="raw"), run)
+    for frames in (300, 450, 600):
+        before = stored(run)[0]
+        run = run.rename(tmp_path / f"moved-{frames}")
+        status = launch.resume(run, {"frames": frames})
+        assert stored(run)[0][: len(before)] == before
+        assert check_every_step_once(run).size == status["replay_steps"]
+        assert status["updates"] == (status["frames"] - 32) // 16
+        assert {int(value) for name, value in weights(run).items() if name.endswith(":steps")} == {status["updates"]}
+    assert len(checkpoints.kept(RunFolder(run))) == 2
+    assert launch.resume(run, {})["frames"] == status["frames"]
+
+
+@pytest.mark.parametrize(("preset", "changes"), [("a3c", {}), ("rainbow", {"bonus__kind": "cts", "bonus__size": 4})])
+def test_the_other_algorithms_resume(run, preset, changes):
+    first = launch.train(tiny(preset, frames=150, **changes), run)
+    second = launch.resume(run, {"frames": 300})
+    assert second["updates"] > first["updates"] > 0
+    if changes:
+        assert saved(run, "learner")["learner"]["bonus._extra_state"]["seen"] == second["replay_steps"]
+
+
+def test_an_override_on_resume_is_applied_or_refused(run):
+    launch.train(tiny(frames=100), run)
+    config, before = (run / "config.toml").read_text(), weights(run)
+    with pytest.raises(BadInput, match=r"gamma cannot change from 0\.99 to 0\.5"):
+        launch.resume(run, {"gamma": 0.5, "frames": 200})
+    assert (run / "config.toml").read_text() == config
+    (run / "config.toml").write_text(config.replace("gamma = 0.99", "gamma = 0.5"))
+    with pytest.raises(BadInput, match="gamma cannot change"):
+        launch.resume(run, {"frames": 200})
+    (run / "config.toml").write_text(config)
+
+    launch.resume(run, {"frames": 200, "train.actor_lr": 1e-12})
+    moved = {name: (value - before[name]).abs().max() for name, value in weights(run).items()}
+    assert moved["policy.actors.task.layers.0.bias"] < 1e-8 < moved["critics.task.fast.layers.0.bias"]
+    assert load(run / "config.toml").train.actor_lr == 1e-12
+
+
+@pytest.mark.parametrize("victim", ["checkpoints", "replay"])
+def test_resume_falls_back_past_damage_says_so_and_counts_no_frame_twice(run, victim, capsys):
+    first = launch.train(tiny(frames=150, env__reward="raw", log_seconds=0.01), run)
+    launch.resume(run, {"frames": 400})
+    newest = max((run / victim).iterdir())
+    newest.write_bytes(newest.read_bytes()[:-100])
+    status = launch.resume(run, {"frames": 300})
+    assert "Falling back" in (output := capsys.readouterr().out)
+    assert f"Resuming from {first['frames']} frames" in output
+    check_every_step_once(run)
+    for frames in (
+        [row["frames"] for row in lines(run / "metrics.jsonl")],
+        [row["frames"] for row in lines(run / "episodes.jsonl")],
+        [event.step for event in plotted(run, "replay/steps")],
+    ):
+        assert frames == sorted(frames)
+        assert frames[-1] <= status["frames"] < 400
+
+
+def test_without_a_whole_checkpoint_resume_touches_nothing(run, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "sprung"), "w")
+
+    launch.train(tiny(frames=100), run)
+    torch.save(Trap(), checkpoints.kept(RunFolder(run))[0])
+    files = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
+    with pytest.raises(BadInput, match="no whole checkpoint"):
+        launch.resume(run, {"frames": 200})
+    assert files == {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_a_failed_save_leaves_the_last_checkpoint(run, monkeypatch):
+    def fail(path):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    first = launch.train(tiny(frames=100), run)
+    monkeypatch.setattr(checkpoint, "_sync", fail)
+    with pytest.raises(RunFailed, match=r"No space left.*tanken resume"):
+        launch.resume(run, {"frames": 200})
+    assert len(list((run / "checkpoints").iterdir())) == 1
+    assert saved(run, "progress")["progress"]["frames"] == first["frames"]
+    assert RunFolder(run).status()["state"] == "failed"
+
+
+def test_old_replay_files_go_once_no_checkpoint_needs_them(run):
+    launch.train(tiny(frames=1500, replay__capacity=64, replay__steps_per_update=500, checkpoint__seconds=1e-6), run)
+    assert len(list((run / "replay").iterdir())) <= 5
+    assert stored(run)[1].size == 64
+
+
+def test_a_run_never_overwrites_and_is_never_shared(run, tmp_path):
+    launch.train(tiny(frames=50), run)
+    with pytest.raises(BadInput, match="holds a run"):
+        launch.train(tiny(), run)
+    with pytest.raises(BadInput, match="not an empty folder"):
+        launch.train(tiny(), tmp_path)
+    with RunFolder(run).locked(), pytest.raises(BadInput, match="Another process"):
+        launch.resume(run, {})
+    assert RunFolder(shutil.copytree(run, tmp_path / "copy")).name != RunFolder(run).name
+
+
+def test_a_later_format_is_refused(run):
+    launch.train(tiny(frames=50), run)
+    (run / "run.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(BadInput, match="Upgrade tanken"):
+        launch.resume(run, {})
+
+
+def test_a_retry_goes_on_and_another_run_is_refused(run):
+    launch.train(tiny(frames=100), run, may_resume=True)
+    launch.resume(run, {"frames": 150, "envs_per_worker": 3})
+    assert launch.train(tiny(frames=200), run, may_resume=True)["frames"] >= 200
+    assert load(run / "config.toml").envs_per_worker == 3
+    with pytest.raises(BadInput, match="seed cannot change"):
+        launch.train(tiny(seed=5), run, may_resume=True)
+
+
+def test_the_users_redis_is_used_and_left_clean(run, server):
+    launch.train(tiny(frames=100), run, redis=server.url)
+    client = connect(server.url)
+    assert client.info("commandstats")["cmdstat_hmget"]["calls"] > 5
+    assert client.keys() == []
+    assert not any(server.password.encode() in path.read_bytes() for path in run.rglob("*") if path.is_file())

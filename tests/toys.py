@@ -1,0 +1,145 @@
+"""Small Gymnasium environments whose right answers are known."""
+
+import os
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+STAMP = np.dtype([("identity", "<u8"), ("count", "<u4"), ("step", "<u4"), ("action", "<u4")])
+
+
+def stamps(rows):
+    """What a Counter wrote into each row's pixels."""
+    return np.ascontiguousarray(rows["image"][..., 0, : STAMP.itemsize, 0]).view(STAMP)[..., 0]
+
+
+class Toy(gym.Env):
+    observation_space = Box(0, 255, (64, 64), np.uint8)
+    action_space = Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        self.begin()
+        return self.image(), {}
+
+    def step(self, action):
+        self.t += 1
+        reward, over = self.play(action)
+        return self.image(), reward, over, False, {}
+
+    def begin(self):
+        pass
+
+    def image(self):
+        return np.zeros((64, 64), np.uint8)
+
+
+class Counter(Toy):
+    """Shows who it is, how many rows it has made, its step and its last action. The reward is action + 1.
+
+    With TOYS_LEDGER set, it also keeps the count of its steps in a file there, which outlives a kill.
+    """
+
+    action_space = Discrete(4)
+
+    def __init__(self, length=None, fail_at=None):
+        self.length, self.fail_at, self.count, self.identity = length, fail_at, 0, None
+        self.ledger = np.zeros(1, np.int64)
+
+    def begin(self):
+        if self.identity is None:
+            self.identity = self.np_random.integers(2**63)
+            if folder := os.environ.get("TOYS_LEDGER"):
+                self.ledger = np.memmap(Path(folder, str(self.identity)), np.int64, "w+", shape=1)
+        self.count, self.action = self.count + 1, 0
+
+    def play(self, action):
+        if self.count == self.fail_at:
+            raise RuntimeError("the cartridge melted")
+        self.count, self.action = self.count + 1, action
+        self.ledger += 1
+        return action + 1.0, self.t == self.length
+
+    def image(self):
+        image = super().image()
+        stamp = np.array([(self.identity, self.count, self.t, self.action)], STAMP)
+        image[0, : STAMP.itemsize] = stamp.view(np.uint8)
+        return image
+
+
+class Cue(Toy):
+    """Shows a side, and pays for naming it. Then it shows nothing, and pays for naming the other. Chance scores 1 of 2."""
+
+    def begin(self):
+        self.side = int(self.np_random.integers(2))
+
+    def play(self, action):
+        return float(action == (self.side if self.t == 1 else 1 - self.side)), self.t == 2
+
+    def image(self):
+        image = super().image()
+        if self.t == 0:
+            image[:, 32 * self.side : 32 * self.side + 32] = 255
+        elif self.t == 2:
+            image[:16] = 255
+        return image
+
+
+class Constant(Toy):
+    def play(self, action):
+        return 1.0, False
+
+
+class TwoNoises(Cue):
+    """One step, whose reward has the variance 0.25 after one cue and 1 after the other."""
+
+    def play(self, action):
+        return self.np_random.normal(scale=(0.5, 1.0)[self.side]), True
+
+
+class Maze(Toy):
+    """A winding corridor with the only reward at its end. One move leads on, and the other three slip back a cell."""
+
+    action_space = Discrete(4)
+    PATH = ((0, 0), (0, 1), (0, 2), (1, 2), (1, 3), (2, 3), (2, 2), (2, 1), (3, 1), (3, 0), (2, 0))
+    MOVES = ((0, 1), (1, 0), (0, -1), (-1, 0))
+
+    def begin(self):
+        self.cell = 0
+
+    def play(self, action):
+        leads_on = tuple(np.add(self.PATH[self.cell], self.MOVES[action])) == self.PATH[self.cell + 1]
+        self.cell = self.cell + 1 if leads_on else max(0, self.cell - 1)
+        return float(over := self.cell == len(self.PATH) - 1), over
+
+    def image(self):
+        grid = np.zeros((4, 4), np.uint8)
+        grid[self.PATH[self.cell]] = 255
+        return grid.repeat(16, 0).repeat(16, 1)
+
+
+class Shaped(gym.Env):
+    """Any spaces; it always shows the upper bound."""
+
+    def __init__(self, observations, actions=None):
+        self.observation_space, self.action_space = observations, actions or Discrete(3, start=5)
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation_space.high, {}
+
+    def step(self, action):
+        assert action in self.action_space
+        return self.observation_space.high, 0.0, False, False, {}
+
+
+gym.register("Counter-v0", Counter, kwargs={"length": 11})
+gym.register("Short-v0", Counter, kwargs={"length": 3})
+gym.register("Endless-v0", Counter)
+gym.register("Failing-v0", Counter, kwargs={"fail_at": 40})
+gym.register("Cue-v0", Cue)
+gym.register("Constant-v0", Constant, max_episode_steps=4)
+gym.register("TwoNoises-v0", TwoNoises)
+gym.register("Maze-v0", Maze, max_episode_steps=30)
