@@ -89,8 +89,7 @@ def joined_ray(address: str) -> Iterator[Cluster]:
         raise BadInput(f"--ray {address} is not a cluster's HOST:PORT, or auto. For a dashboard use `tanken submit`.")
     try:
         if address != "auto":  # Ray itself would try for minutes
-            parts = urlsplit(f"//{address}")
-            socket.create_connection((parts.hostname, parts.port or 0), timeout=5).close()
+            knock(f"//{address}")
         cluster = _init("ray get-auth-token", address)
     except (OSError, ValueError, AuthenticationError) as error:
         raise BadInput(
@@ -101,6 +100,12 @@ def joined_ray(address: str) -> Iterator[Cluster]:
         yield cluster
     finally:
         ray.shutdown()
+
+
+def knock(url: str) -> None:
+    """Raises OSError or ValueError unless something listens there."""
+    parts = urlsplit(url)
+    socket.create_connection((parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)), 5).close()
 
 
 def _init(token_hint: str, address: str, **options: Any) -> Cluster:

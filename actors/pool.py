@@ -87,10 +87,8 @@ class SerialPool(Pool):
             return []
         if self.worker is None:
             self.worker, self.lives = self.make_worker(self.lives), self.lives + 1
-        done, self._weights = self.worker.begin(self._weights), None
-        while done is None and not self.interrupted():
-            done = self.worker.proceed()
-        return [done and done.result]
+        weights, self._weights = self._weights, None
+        return [self.worker.play(weights, self.interrupted)]
 
     def close(self) -> None:
         for env in self.worker.envs if self.worker else []:

@@ -52,6 +52,7 @@ class RayPool(Pool):
     def __init__(self, name: str, make_worker: MakeWorker, size: int, cpus: float, patience: float) -> None:
         super().__init__(name, make_worker, size)
         self.patience = patience
+        self._users_folders = Path.cwd(), Path.home()
         self.seats: list[Seat] = []
         # The dashboard lists actors by their class's name.
         self._actor_class: Any = ray.remote(num_cpus=cpus)(type(name.title(), (Actor,), {}))
@@ -154,7 +155,7 @@ class RayPool(Pool):
             number = next(n for n in count() if n not in taken)
             name = f"{self.name}-{number}"
             # Ray frees a dead actor's name only some time later, so its own name has the life too.
-            actor = self._actor_class.options(name=f"{name}.{self.lives}").remote(name, Path.cwd(), Path.home())
+            actor = self._actor_class.options(name=f"{name}.{self.lives}").remote(name, *self._users_folders)
             self.seats.append(Seat(number, self.lives, actor, call=actor.locate.remote()))
             self.lives += 1
 

@@ -70,6 +70,13 @@ class Worker(ABC):
                 self._rng_state = torch.get_rng_state()
         return None
 
+    def play(self, weights: Weights, interrupted: Callable[[], bool] = lambda: False) -> Any:
+        """A whole round's result, or None if it is interrupted."""
+        done = self.begin(weights)
+        while done is None and not interrupted():
+            done = self.proceed()
+        return done and done.result
+
     @abstractmethod
     def _play(self, tally: Tally) -> Generator[None, None, Any]:
         """One round, yielding after each step."""

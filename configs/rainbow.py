@@ -33,7 +33,7 @@ class FrameBonusSettings(BonusSettings):
 
     kind: str = kind_setting(DEFAULT_SCALES)
     lr: float = setting(1e-4, "The learning rate of the bonus's networks", adjustable=True, gt=0, le=1)
-    batch: int = setting(32, "New frames in each of the bonus's learning steps", ge=1, le=4096)
+    batch: int = setting(0, "New frames in each of the bonus's learning steps; 0 is the kind's own", ge=0, le=4096)
     size: int = setting(42, "CTS, PixelCNN and ICM see frames of this many pixels a side", ge=4, le=84)
 
 

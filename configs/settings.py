@@ -83,6 +83,7 @@ class Settings(Section):
     precision: Literal["auto", "bfloat16", "float32"] = setting(
         "auto", "auto is bfloat16 wherever the processor has it", adjustable=True
     )
+    capture: bool = setting(True, "On a GPU, compile the update and replay it as one CUDA graph", adjustable=True)
     threads: int = setting(0, "The learner's CPU threads; 0 chooses", adjustable=True, ge=0, le=1024)
     worker_cpus: float = setting(1.0, "CPUs that each worker asks of a cluster", adjustable=True, ge=0, le=1)
     worker_patience: float = setting(15.0, "Seconds of silence after which a worker is replaced", adjustable=True, ge=3)

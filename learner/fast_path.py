@@ -34,9 +34,10 @@ def choose_device(name: str) -> torch.device:
 
 
 class FastPath:
-    def __init__(self, device: torch.device, precision: str) -> None:
+    def __init__(self, device: torch.device, precision: str, capture: bool) -> None:
         self.device, self.dtype = device, choose_dtype(precision, device)
         self.on_gpu = device.type == "cuda"
+        self.captures = self.on_gpu and capture
         self._streams: dict[str, torch.cuda.Stream] = {}
         if self.on_gpu:
             torch.cuda.set_device(device)
@@ -49,12 +50,12 @@ class FastPath:
 
     def compile(self, block: F) -> F:
         """For single cells and losses. An unrolled loop takes minutes to compile, and the graph removes its cost."""
-        return torch.compile(block, dynamic=False, fullgraph=True) if self.on_gpu else block  # type: ignore[return-value]
+        return torch.compile(block, dynamic=False, fullgraph=True) if self.captures else block  # type: ignore[return-value]
 
     @contextmanager
     def beside(self, name: str) -> Iterator[None]:
         """Runs a block beside what follows it, until `join`. What the block reads must stay alive until then."""
-        if not self.on_gpu:
+        if not self.captures:
             yield
             return
         if name not in self._streams:
@@ -69,11 +70,11 @@ class FastPath:
 
     def capture(self, update: Callable[..., T], state: nn.Module) -> Callable[..., T]:
         """`update` takes tensors of fixed shapes, changes only `state`, in place, and reads nothing on the host."""
-        return _Graph(update, state, self.device) if self.on_gpu else update
+        return _Graph(update, state, self.device) if self.captures else update
 
     def load(self, *inputs: Tensor) -> list[Tensor]:
         """Prepares a batch for a captured update: pinned memory is copied to a GPU without the host waiting."""
-        return [tensor.pin_memory() if self.on_gpu else tensor for tensor in inputs]
+        return [tensor.pin_memory() if self.captures else tensor.to(self.device) for tensor in inputs]
 
     def read_later(self, result: Tensor) -> Callable[[], np.ndarray]:
         """Starts a copy to the host. The returned function waits for it, and for no work that was queued later."""

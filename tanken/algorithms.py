@@ -76,7 +76,7 @@ ALGORITHMS = {
 
 
 def make_learner(settings: Settings, task: Task) -> Learner:
-    fast = FastPath(choose_device(settings.device), settings.precision)
+    fast = FastPath(choose_device(settings.device), settings.precision, settings.capture)
     cpu.tune(settings.threads or int(fast.on_gpu))  # beside a GPU one thread will do: the cores are for the workers
     torch.manual_seed(settings.seed)
     return ALGORITHMS[settings.algorithm].learner(settings, task, fast)

@@ -95,7 +95,7 @@ class RunFolder:
         status = {"state": "running", "frames": 0, "updates": 0, "replay_steps": 0, "workers_wanted": 0, "workers": []}
         status |= self._read(self._status) if self._status.exists() else {}
         if running:
-            return status | {"state": "running"}
+            return {name: value for name, value in status.items() if name != "error"} | {"state": "running"}
         if status["state"] == "running":
             status |= {"state": "failed", "error": "Its process ended without a word."}
         return status | {"workers": []}
@@ -128,6 +128,15 @@ def write_whole(path: Path, text: str) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    """The rows of a file of JSON lines, without a last one that is still being written."""
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    try:
+        return json.loads(b"[" + b",".join(filter(bytes.strip, lines)) + b"]")
+    except ValueError:
+        raise BadInput(f"{path} is damaged: each line must be one JSON object. Restore it from a copy.") from None
 
 
 def _try_lock(file: IO[str], kind: int) -> bool:

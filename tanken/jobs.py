@@ -15,6 +15,7 @@ from ray.exceptions import AuthenticationError
 from ray.job_submission import JobStatus, JobSubmissionClient
 from ray.util.state import list_nodes
 
+from actors.cluster import knock
 from configs.errors import BadInput, RunFailed
 from configs.load import dump
 from configs.settings import Settings
@@ -32,12 +33,13 @@ class Jobs:
         logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
         self.dashboard = dashboard.rstrip("/")
         try:
+            knock(self.dashboard)
             self.client = JobSubmissionClient(self.dashboard)
             self.nodes = [node for node in list_nodes(self.dashboard, limit=10_000) if node.state == "ALIVE"]
         except AuthenticationError:
             raise BadInput(f"{dashboard} wants its token. Put it in RAY_AUTH_TOKEN or ~/.ray/auth_token.") from None
         except (OSError, RuntimeError, ValueError) as error:
-            raise BadInput(f"Cannot reach a Ray dashboard at {dashboard}: {error} Check the address.") from None
+            raise BadInput(f"Cannot reach a Ray dashboard at {dashboard}: {error}. Check the address.") from None
 
     def submit(self, settings: Settings, out: str, include: Iterable[Path] = ()) -> str:
         """Starts a run, or goes on with the one in `out`. Returns the job's id."""
@@ -75,12 +77,16 @@ class Jobs:
         return f"Withdrew job {job.submission_id}, which had not started."
 
     def _start(self, words: list[str], bundle: Path, **options: Any) -> str:
-        return self.client.submit_job(
-            submission_id=f"tanken-{words[0]}-{secrets.token_hex(4)}",
-            entrypoint=shlex.join(["exec", "python", "-u", "-m", "tanken", *words]),
-            runtime_env={"working_dir": str(bundle)},
-            **options,
-        )
+        try:
+            return self.client.submit_job(
+                submission_id=f"tanken-{words[0]}-{secrets.token_hex(4)}",
+                entrypoint=shlex.join(["exec", "python", "-u", "-m", "tanken", *words]),
+                # Nodes that share a disk each replace the folder as they install it: not while the learner imports.
+                runtime_env={"working_dir": str(bundle), "config": {"eager_install": False}},
+                **options,
+            )
+        except (OSError, RuntimeError) as error:
+            raise RunFailed(f"The cluster did not take the job: {error}") from None
 
     def _await_answer(self, errand: str, job: Any) -> str:
         deadline = time.monotonic() + ANSWER_PATIENCE

@@ -83,10 +83,11 @@ class Run:
             while not (self.stop() or self.finished):
                 began, resting = time.monotonic(), self.collectors.idle / self.collectors.size
                 self._take_in()
+                self._collect()
                 if self.channel.ready():
                     self.channel.feed_back(self.learner.update(self.channel.batch()))
                     self.progress.count(updates=1)
-                self._collect()
+                    self._collect()  # the update has made room
                 self._evaluate()
                 self.progress.count(workers_waited=resting * (time.monotonic() - began))
                 for timer in timers:
@@ -154,10 +155,10 @@ class Run:
             and self.frames + pool.busy * round_frames < self.settings.frames
             and self.channel.has_room(pool.busy, pool.size)
         ):
-            pool.dispatch(self._weights(self.settings.publish_every))
+            pool.dispatch(self._weights())
 
-    def _weights(self, too_old: int) -> Weights:
-        if self._published is None or self.learner.updates - self._published.version >= too_old:
+    def _weights(self) -> Weights:
+        if self._published is None or self.learner.updates - self._published.version >= self.settings.publish_every:
             self._published = self.learner.policy.export(self.learner.updates)
         return self._published
 
@@ -172,7 +173,7 @@ class Run:
     def _evaluate(self) -> None:
         if self.evaluators.idle and self._evaluation_due():
             self._evaluating = self.frames, self.learner.updates
-            self.evaluators.dispatch(self._weights(too_old=1))
+            self.evaluators.dispatch(self.learner.policy.export(self.learner.updates))
         for tally in filter(None, self.evaluators.poll(0)):
             self.journal.write_episodes(tally.episodes, "task", frames=self._evaluating[0])
             self.progress.add_evaluation(tally, *self._evaluating)

@@ -12,11 +12,11 @@ import numpy as np
 import psutil
 import toys
 
-from actors.task import find_task
 from configs.load import load
 from learner import checkpoint
 from replay.archive import Archive
 from replay.chunks import assemble
+from replay.record import row_type
 from tanken import checkpoints
 from tanken.folder import RunFolder
 
@@ -74,8 +74,9 @@ def saved(run, *parts):
 def stored(run):
     """The chunks of the last checkpoint's replay, and their rows [chunk length, chunk]."""
     settings, state = load(Path(run, "config.toml")), saved(run, "channel")["channel"]
+    row = row_type((settings.env.size, settings.env.size, 1))
     chunks = list(Archive(Path(run, "replay")).read(state["oldest"], state["next"]))
-    rows = assemble([[c.data] for c in chunks], np.zeros(len(chunks), int), settings.chunk, find_task(settings).row)
+    rows = assemble([[c.data] for c in chunks], np.zeros(len(chunks), int), settings.chunk, row)
     return chunks, rows
 
 
@@ -140,8 +141,9 @@ class Running:
     def __enter__(self):
         return self
 
-    def __exit__(self, *_):
-        print(self.log.read_text())
+    def __exit__(self, error, *_):
+        if error:
+            print(self.log.read_text())
         for process in self.family():
             with suppress(psutil.NoSuchProcess):
                 process.kill()
@@ -159,7 +161,7 @@ class Running:
     def until(self, condition):
         def check():
             assert self.process.poll() is None, self.log.read_text()
-            if self.folder.holds_run and (status := self.folder.status())["state"] == "running":
+            if self.folder.holds_run and (status := self.folder.status())["state"] == "running" and "pace" in status:
                 return condition(status) and status
             return None
 

@@ -71,7 +71,7 @@ class Counter(Toy):
 
 
 class Cue(Toy):
-    """Shows a side, and pays for naming it. Then it shows nothing, and pays for naming the other. Chance scores 1 of 2."""
+    """Shows a side and pays for naming it, then shows nothing and pays for naming the other. Chance scores 1 of 2."""
 
     def begin(self):
         self.side = int(self.np_random.integers(2))
@@ -101,24 +101,21 @@ class TwoNoises(Cue):
 
 
 class Maze(Toy):
-    """A winding corridor with the only reward at its end. One move leads on, and the other three slip back a cell."""
+    """Sixteen rooms in a row, with the only reward in the last. Of four doors one leads on, one back, and two are shut."""
 
     action_space = Discrete(4)
-    PATH = ((0, 0), (0, 1), (0, 2), (1, 2), (1, 3), (2, 3), (2, 2), (2, 1), (3, 1), (3, 0), (2, 0))
-    MOVES = ((0, 1), (1, 0), (0, -1), (-1, 0))
+    DOORS = np.random.default_rng(0).integers(4, size=15)
+    WALLPAPERS = np.random.default_rng(0).integers(256, size=(16, 4, 4), dtype=np.uint8).repeat(16, 1).repeat(16, 2)
 
     def begin(self):
-        self.cell = 0
+        self.room = 0
 
     def play(self, action):
-        leads_on = tuple(np.add(self.PATH[self.cell], self.MOVES[action])) == self.PATH[self.cell + 1]
-        self.cell = self.cell + 1 if leads_on else max(0, self.cell - 1)
-        return float(over := self.cell == len(self.PATH) - 1), over
+        self.room = max(0, self.room + (1, 0, -1, 0)[action - self.DOORS[self.room]])
+        return float(over := self.room == len(self.DOORS)), over
 
     def image(self):
-        grid = np.zeros((4, 4), np.uint8)
-        grid[self.PATH[self.cell]] = 255
-        return grid.repeat(16, 0).repeat(16, 1)
+        return self.WALLPAPERS[self.room]
 
 
 class Shaped(gym.Env):
@@ -142,4 +139,4 @@ gym.register("Failing-v0", Counter, kwargs={"fail_at": 40})
 gym.register("Cue-v0", Cue)
 gym.register("Constant-v0", Constant, max_episode_steps=4)
 gym.register("TwoNoises-v0", TwoNoises)
-gym.register("Maze-v0", Maze, max_episode_steps=30)
+gym.register("Maze-v0", Maze, max_episode_steps=40)

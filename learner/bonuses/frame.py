@@ -23,6 +23,8 @@ class Frames(NamedTuple):
 
 
 class FrameBonus(nn.Module, ABC):
+    batch = 32  # the most frames that `observe` gets at once, unless `bonus.batch` is set
+
     def __init__(self, settings: FrameBonusSettings, task: Task) -> None:
         super().__init__()
         self.settings, self.task = settings, task

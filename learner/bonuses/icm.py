@@ -32,11 +32,8 @@ class ICM(FrameBonus):
     def observe(self, frames: Frames) -> Tensor:
         before, after = self.encoder(self.shrink(torch.cat([frames.before, frames.after]))).flatten(1).chunk(2)
         inverse = F.cross_entropy(self.inverse(torch.cat([before, after], 1)), frames.action, reduction="none")
-        # Only the inverse model shapes the features, or they would shrink to nothing to be predictable.
-        predicted = self.predict(
-            torch.cat([before.detach(), one_hot(frames.action, self.task.actions, after.dtype)], 1)
-        )
-        error = 0.5 * (predicted - after.detach()).square().sum(1)
+        predicted = self.predict(torch.cat([before, one_hot(frames.action, self.task.actions, after.dtype)], 1))
+        error = 0.5 * (predicted - after).square().sum(1)
         (torch.lerp(inverse, error, FORWARD_SHARE) * ~frames.first).mean().backward()
         self.optimizer.step()
         return error.detach() * ~frames.first

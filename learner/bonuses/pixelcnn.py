@@ -41,6 +41,7 @@ class MaskedNetwork(nn.Module):
 
 
 class PixelCNN(FrameBonus):
+    batch = 4  # with many, a frame's gain comes mostly from the others and says little of its own novelty
     steps: Tensor
 
     def __init__(self, settings: FrameBonusSettings, task: Task) -> None:

@@ -72,7 +72,7 @@ class RainbowLearner(Learner):
         steps = Steps(*(field.to(self.device) for field in Steps.of(rows)))
         before = torch.where(steps.first[1:, :, None, None, None], steps.image[1:], steps.image[:-1])
         new = [field.flatten(0, 1) for field in (before, steps.action[1:].long(), steps.image[1:], steps.first[1:])]
-        batches = zip(*(field.split(self.settings.bonus.batch) for field in new), strict=True)
+        batches = zip(*(field.split(self.settings.bonus.batch or self.bonus.batch) for field in new), strict=True)
         bonus = torch.cat([self.bonus.observe(Frames(*batch)).detach().cpu() for batch in batches])
         bonus = self.settings.bonus.scale * bonus.nan_to_num().view(rows[1:].shape).numpy()
         self._bonuses.append(float(bonus.mean()))

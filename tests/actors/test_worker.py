@@ -16,13 +16,6 @@ def make(kind=Collector, life=0, preset="explore", **changes):
     return kind(Assignment(settings, find_task(settings), ALGORITHMS[settings.algorithm].policy, Outlet()), life)
 
 
-def play(player, weights):
-    done = player.begin(weights)
-    while done is None:
-        done = player.proceed()
-    return done.result
-
-
 def forcing(policy, version, **actions):
     with torch.no_grad():
         for role, action in actions.items():
@@ -33,9 +26,9 @@ def forcing(policy, version, **actions):
 def test_all_streams_differ():
     players = [make(seed=seed, life=life) for seed in (1, 2) for life in (0, 1)]
     weights = players[0].policy.export(0)
-    rounds = [play(player, weights).payload for player in players]
+    rounds = [player.play(weights).payload for player in players]
     evaluator = make(Evaluator, seed=1, eval__episodes=2)
-    play(evaluator, weights)
+    evaluator.play(weights)
     identities = [i for rows in rounds for i in toys.stamps(rows[0])["identity"]]
     assert len({*identities, *(env.game.env.unwrapped.identity for env in evaluator.envs)}) == 10
     assert len({rows["action"].tobytes() for rows in rounds}) == 4
@@ -45,7 +38,7 @@ def test_all_streams_differ():
 def test_slices_and_other_users_of_torch_change_nothing(monkeypatch, preset):
     whole, sliced = make(preset=preset), make(preset=preset)
     weights = whole.policy.export(1)
-    expected = play(whole, weights).payload
+    expected = whole.play(weights).payload
     monkeypatch.setattr(worker, "SLICE_SECONDS", 0)
     done, slices = sliced.begin(weights), 1
     while done is None:
@@ -58,14 +51,14 @@ def test_slices_and_other_users_of_torch_change_nothing(monkeypatch, preset):
 def test_the_explorer_collects_and_the_task_policy_is_evaluated():
     collector, evaluator = make(), make(Evaluator, eval__episodes=3)
     weights = forcing(make().policy, 1, explore=1, task=3)
-    rows = play(collector, weights).payload
+    rows = collector.play(weights).payload
     assert set(rows["action"][~rows["first"]]) == {1}
-    assert [episode.score for episode in play(evaluator, weights).episodes] == [44] * 3
+    assert [episode.score for episode in evaluator.play(weights).episodes] == [44] * 3
 
 
 def test_evaluation_of_a_policy_that_never_fires_ends_at_the_cap():
     evaluator = make(Evaluator, game="Breakout", env__all_actions=False, env__max_episode_frames=400, eval__episodes=2)
-    episodes = play(evaluator, forcing(evaluator.policy, 1, task=0)).episodes
+    episodes = evaluator.play(forcing(evaluator.policy, 1, task=0)).episodes
     assert [(episode.score, episode.truncated) for episode in episodes] == [(0, True)] * 2
 
 
@@ -73,6 +66,6 @@ def test_evaluation_of_a_policy_that_never_fires_ends_at_the_cap():
 def test_a_worker_plays_in_bfloat16(preset):
     weights = make(preset=preset).policy.export(1)
     half = make(preset=preset, precision="bfloat16")
-    assert play(half, weights).tally.steps == 14
+    assert half.play(weights).tally.steps == 14
     np.testing.assert_allclose(half.policy.export(1).values, weights.values, rtol=1e-2)
     assert {p.dtype for p in half.policy.parameters()} == {torch.bfloat16}

@@ -37,10 +37,7 @@ def make(server, tmp_path):
         workers = [Collector(Assignment(settings, task, RainbowPolicy, Outlet()), life) for life in range(3)]
 
         def play(life=0):
-            done = workers[life].begin(workers[life].policy.export(0))
-            while done is None:
-                done = workers[life].proceed()
-            return done.result
+            return workers[life].play(workers[life].policy.export(0))
 
         return stack.enter_context(closing(replay)), play
 

@@ -19,9 +19,12 @@ from tanken.jobs import Jobs
 
 @pytest.fixture
 def cluster():
-    with private_home() as home, patch.dict(os.environ, environment(HOME=str(home), PYTHONPATH="")):
-        small = {"object_store_memory": 200_000_000}
-        cluster = Cluster(True, head_node_args={"num_cpus": 0, "temp_dir": str(home), "dashboard_port": 0, **small})
+    with (
+        private_home() as home,
+        patch.dict(os.environ, environment(HOME=str(home), RAY_TMPDIR=str(home), PYTHONPATH="")),
+    ):
+        small = {"object_store_memory": 200_000_000, "dashboard_agent_listen_port": 0}
+        cluster = Cluster(True, head_node_args={"num_cpus": 0, "dashboard_port": 0, **small})
         cluster.grow = lambda **resources: cluster.add_node(**resources, **small)
         cluster.url, cluster.token = f"http://{cluster.webui_url}", (home / "token").read_text()
         try:
@@ -52,7 +55,9 @@ def test_a_submitted_job_is_scaled_loses_a_node_is_stopped_and_retried(cluster, 
     settings = words(frames=10**9, workers=1, replay__steps_per_update=64, **changes)
     assert "temporary directory" in remote("submit", *settings, "--out", "run").stderr
     assert "wants its token" in remote("status", "run", RAY_AUTH_TOKEN="0" * 64).stderr
-    output = remote("submit", *settings, "--out", folder.path).stdout
+    result = remote("submit", *settings, "--out", folder.path)
+    assert result.returncode == 0, result.stderr
+    output = result.stdout
     job = output.split()[1]
     assert f"{cluster.url}/#/jobs/{job}" in output
     until(lambda status: status["updates"] > 3)

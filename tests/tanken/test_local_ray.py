@@ -116,7 +116,7 @@ def test_a_default_run_is_private_and_works_among_the_users_files(tmp_path):
 def test_scaling_loses_no_step_and_keeps_the_ratio(tmp_path, monkeypatch):
     (ledger := tmp_path / "ledger").mkdir()
     monkeypatch.setenv("TOYS_LEDGER", str(ledger))
-    with start(out := tmp_path / "run", workers=1) as run:
+    with start(out := tmp_path / "run", workers=1, replay__steps_per_update=8) as run:
         run.goes_on()
         assert tanken("scale", out, 0).returncode == 2
         assert tanken("scale", out, 3).returncode == 0
@@ -126,7 +126,7 @@ def test_scaling_loses_no_step_and_keeps_the_ratio(tmp_path, monkeypatch):
         (left,) = pids(run.until(lambda status: len(status["workers"]) == status["workers_wanted"] == 1))
         eventually(lambda: not any(psutil.pid_exists(pid) for pid in pids(grown) - {left}))
         run.goes_on()
-        assert "more workers would not help" in tanken("status", out).stdout
+        eventually(lambda: "more workers would not help" in tanken("status", out).stdout)
         assert "stopped at" in tanken("stop", out).stdout
         assert run.process.wait(120) == 0
 
@@ -138,7 +138,7 @@ def test_scaling_loses_no_step_and_keeps_the_ratio(tmp_path, monkeypatch):
     ]
     assert sorted(unsent)[:4] == [0] * 4  # the two that left; the one that stayed may have been stopped in a round
     for row in lines(out / "metrics.jsonl"):
-        assert 0 <= max(0, row["steps"] - 32) - 16 * row["updates"] <= 16 * (2 + 2 * 3)
+        assert 0 <= max(0, row["steps"] - 32) - 8 * row["updates"] <= 8 + 16 * (1 + 2 * 3)
 
 
 def test_a_run_survives_every_fault_and_is_resumed_after_its_own_death(tmp_path):

@@ -1,0 +1,32 @@
+# `make demo` and `make test` each set up all that they need.
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
+
+.PHONY: demo test lint redis
+
+demo: .venv/installed redis
+	$(BIN)/tanken train demo --out $(DEMO)
+
+test: lint redis
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt torch==2.13.0 -e '.[dev]'
+	touch $@
+
+redis:
+	@if command -v redis-server >/dev/null || command -v valkey-server >/dev/null; then :; \
+	elif command -v apt-get >/dev/null; then \
+		sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); \
+		$$sudo apt-get update -qq && $$sudo apt-get install -y -qq --no-install-recommends redis-server; \
+	elif command -v brew >/dev/null; then brew install redis; \
+	elif command -v conda >/dev/null; then conda install -y -c conda-forge redis-server; \
+	else echo "Install redis-server or valkey-server: there is no apt-get, brew or conda here." >&2; exit 2; fi

@@ -1,0 +1,67 @@
+"""Times the replay on a real Redis: sampling from a full one, and filling one from synthetic workers."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import psutil
+
+from actors.task import find_task
+from configs.load import load
+from replay.chunks import compress
+from replay.record import Parcel, Tally
+from tanken.algorithms import ALGORITHMS, Site, make_learner
+from tanken.bench.timing import Figures, Overrides, median_seconds, random_rows
+from tanken.folder import RunFolder
+
+WORKERS = 32
+
+
+@contextmanager
+def filled_replay(settings: Any) -> Iterator[tuple[Any, float]]:
+    """A full replay, and the seconds that filling it took. The workers' chunks, of random play, are made before."""
+    task = find_task(settings)
+    rows = random_rows(settings, task, 8 * settings.chunk, settings.envs_per_worker)
+    payloads, tally = [compress(part) for part in np.split(rows, 8)], Tally(steps=settings.round_steps)
+    open_replay = ALGORITHMS[settings.algorithm].plan_channel(settings, task, Site(host="127.0.0.1"))
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(WORKERS) as workers:
+        folder = RunFolder(scratch)
+        folder.create("", {})
+        replay: Any
+        with open_replay(folder, make_learner(settings, task)) as replay:
+            began = time.perf_counter()
+            for number in range(-(-settings.replay.capacity // (WORKERS * settings.round_steps))):
+                parcels = [Parcel(worker, number, tally, payloads[number % 8]) for worker in range(WORKERS)]
+                list(workers.map(replay.store.append, parcels))
+                replay.take_in([])
+            yield replay, time.perf_counter() - began
+
+
+def sampling(name: str, preset: str, overrides: Overrides) -> Figures:
+    """Drawing, fetching and decoding a batch and taking its priorities, with no update to hide behind."""
+    with filled_replay(load(preset, overrides)) as (replay, _):
+        priorities = np.random.default_rng(0).random(replay.settings.batch)
+
+        def sample() -> None:
+            replay.batch()
+            replay.feed_back(lambda: priorities)
+
+        yield f"{name}_batch_ms", round(1e3 * median_seconds(sample), 2)
+        yield f"{name}_bytes_per_step", round(replay.index.bytes / replay.stored_steps, 1)
+
+
+def intake(overrides: Overrides) -> Figures:
+    """Ten times Dreamer's usual replay, through Redis into the learner's index and the run folder."""
+    with filled_replay(load("dreamer", {"replay.capacity": 20_000_000, **overrides})) as (replay, seconds):
+        steps, server = replay.limiter.steps, psutil.Process(replay.server.process.pid)
+        yield "intake_steps_per_second", round(steps / seconds)
+        yield "intake_steps_per_redis_second", round(steps / sum(server.cpu_times()[:2]))
+        yield "intake_redis_gb", round(server.memory_info().rss / 1e9, 2)
+        yield "intake_batch_ms", round(1e3 * median_seconds(replay.batch), 2)
+        began = time.perf_counter()
+        replay.load_state_dict(replay.state_dict())
+        yield "intake_save_and_refill_seconds", round(time.perf_counter() - began, 1)

@@ -1,0 +1,56 @@
+"""Times whole runs, with their Ray workers, evaluation, logging and broadcasts."""
+
+import sys
+import tempfile
+from contextlib import redirect_stdout
+from typing import NamedTuple
+
+from configs.errors import BadInput
+from configs.load import load
+from configs.settings import Settings
+from learner.fast_path import choose_device
+from tanken import launch
+from tanken.bench.parts import update_ms
+from tanken.bench.timing import Figures, Overrides
+from tanken.folder import RunFolder, read_rows
+
+
+class Rates(NamedTuple):
+    frames: float
+    updates: float
+    learner_busy: float  # the share of its time
+
+
+def steady_rates(settings: Settings) -> Rates:
+    """From when all workers are up and the first update is done, to the last update."""
+    with tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
+        launch.train(settings, scratch)
+        rows = read_rows(RunFolder(scratch).metrics)
+    workers = max(1, settings.workers)
+    rows = [row for row in rows if 0 < row["updates"] < rows[-1]["updates"] and row["workers/live"] == workers]
+    if len(rows) < 2:
+        raise BadInput("The run was too short to time. Give it more frames.")
+    frames, updates, seconds = (rows[-1][name] - rows[0][name] for name in ("frames", "updates", "seconds"))
+    waiting = sum(row["waiting/learner"] for row in rows[1:]) / len(rows[1:])
+    return Rates(frames / seconds, updates / seconds, 1 - waiting)
+
+
+def _sized(preset: str, gpu: Overrides, cpu: Overrides, overrides: Overrides) -> Settings:
+    on_gpu = choose_device(load(preset, overrides).device).type == "cuda"
+    return load(preset, {"log_seconds": 1, **(gpu if on_gpu else cpu), **overrides})
+
+
+def dreamer(overrides: Overrides) -> Figures:
+    gpu, cpu = {"frames": 400_000, "workers": 8}, {"frames": 1_000, "workers": 1, "envs_per_worker": 1}
+    settings = _sized("explore", gpu, cpu, overrides)
+    alone, rates = update_ms(settings), steady_rates(settings)
+    yield "run_updates_per_second", round(rates.updates, 3)
+    yield "run_share_of_update_rate", round(rates.updates * alone / 1e3, 3)
+
+
+def rainbow(overrides: Overrides) -> Figures:
+    cpu = {"frames": 10_000, "workers": 1, "replay.prefill": 500}
+    yield (
+        "rainbow_run_frames_per_second",
+        round(steady_rates(_sized("rainbow", {"frames": 10**6}, cpu, overrides)).frames),
+    )
