@@ -7,6 +7,7 @@ DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
 demo: .venv/installed redis
 	$(BIN)/tanken train demo --out $(DEMO)
+	$(BIN)/tanken report $(DEMO) --out $(DEMO)/report.html
 
 test: lint redis
 	$(BIN)/pytest -n 2 --dist worksteal

@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 
 import ray
 from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.exceptions import AuthenticationError
 
 from configs.errors import BadInput
@@ -66,6 +66,8 @@ def private_home() -> Iterator[Path]:
 @contextmanager
 def local_ray(dashboard: bool, on_sigterm: Callable[[], None]) -> Iterator[Cluster | None]:
     """Gives None if SIGTERM came while Ray was starting."""
+    if ray.is_initialized():
+        raise BadInput('This process is connected to Ray already. To use that cluster, pass ray="auto".')
     with private_home() as home:
         # Prometheus takes a wildcard only in the last part of a path.
         targets = home.with_suffix(".json")
@@ -85,6 +87,9 @@ def local_ray(dashboard: bool, on_sigterm: Callable[[], None]) -> Iterator[Clust
 
 @contextmanager
 def joined_ray(address: str) -> Iterator[Cluster]:
+    if ray.is_initialized():  # by the user's script, or this is a study's task
+        yield _describe("ray get-auth-token")
+        return
     if "://" in address:
         raise BadInput(f"--ray {address} is not a cluster's HOST:PORT, or auto. For a dashboard use `tanken submit`.")
     try:
@@ -117,11 +122,14 @@ def _init(token_hint: str, address: str, **options: Any) -> Cluster:
     handler = signal.getsignal(signal.SIGTERM)
     try:
         with chdir(Path(__file__).parent.parent), patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
-            context = ray.init(address, logging_level=logging.ERROR, **options)
+            ray.init(address, logging_level=logging.ERROR, **options)
     finally:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)
-    dashboard = f"http://{context.dashboard_url}" if context.dashboard_url else None
-    return Cluster(
-        ray.util.get_node_ip_address(), dashboard, token_hint, Path(context.address_info["session_dir"], "logs")
-    )
+    return _describe(token_hint)
+
+
+def _describe(token_hint: str) -> Cluster:
+    node: Any = ray._private.worker.global_worker.node
+    dashboard = f"http://{node.webui_url}" if node.webui_url else None
+    return Cluster(ray.util.get_node_ip_address(), dashboard, token_hint, Path(node.get_logs_dir_path()))

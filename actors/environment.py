@@ -34,8 +34,8 @@ class Environment:
         frames = self.game.frames
         row = self._begin() if self.game_ended or self.life_ended else self._play(action, tally)
         tally.frames += self.game.frames - frames
-        if (room := self.game.room()) is not None:
-            tally.rooms.add(room)
+        if place := self.game.place():
+            tally.places.add(place)
         return row
 
     def _begin(self) -> Row:

@@ -91,5 +91,5 @@ class SerialPool(Pool):
         return [self.worker.play(weights, self.interrupted)]
 
     def close(self) -> None:
-        for env in self.worker.envs if self.worker else []:
-            env.game.close()
+        if self.worker:
+            self.worker.close()

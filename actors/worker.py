@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from actors.environment import Environment
+from actors.games.base import Game
 from actors.policies.base import Policy, State, Steps, Weights, choose_dtype
 from actors.task import Task
 from configs.settings import Settings
@@ -17,6 +18,8 @@ from replay.channel import Outlet
 from replay.record import Parcel, Tally
 
 SLICE_SECONDS = 2.0
+
+Watch = Callable[[Game, State, np.ndarray], None]  # sees one game, its newest row and the memory after that row
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,10 @@ class Worker(ABC):
             done = self.proceed()
         return done and done.result
 
+    def close(self) -> None:
+        for env in self.envs:
+            env.game.close()
+
     @abstractmethod
     def _play(self, tally: Tally) -> Generator[None, None, Any]:
         """One round, yielding after each step."""
@@ -119,14 +126,17 @@ class Evaluator(Worker):
 
     stream = 1
 
-    def __init__(self, assignment: Assignment, life: int) -> None:
+    def __init__(self, assignment: Assignment, life: int, evaluating: bool = True, watch: Watch | None = None) -> None:
         super().__init__(assignment, life, assignment.settings.eval.episodes)
+        self.evaluating, self.watch = evaluating, watch
 
     def _play(self, tally: Tally) -> Generator[None, None, Tally]:
         envs, state = self.envs, self.policy.initial(len(self.envs))
         rows = np.array([env.step(0, tally) for env in envs], self.row)
         while envs:
-            actions, state = self._act(state, rows, evaluating=True)
+            actions, state = self._act(state, rows, self.evaluating)
+            if self.watch and envs[0] is self.envs[0]:
+                self.watch(envs[0].game, tuple(part[:1] for part in state), rows[:1])
             rows = np.array([env.step(action, tally) for env, action in zip(envs, actions, strict=True)], self.row)
             playing = [i for i, env in enumerate(envs) if not env.game_ended]
             if len(playing) < len(envs):

@@ -1,9 +1,11 @@
 """The settings that every algorithm has."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+
+from configs.errors import BadInput
 
 MAX_WORKERS = 4096
 
@@ -21,7 +23,9 @@ class Entry(NamedTuple):
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, coerce_numbers_to_str=True
+    )
 
     @field_validator("*", mode="before")
     @classmethod
@@ -60,7 +64,7 @@ class EnvSettings(Section):
 
 class EvalSettings(Section):
     every: int = setting(100_000, "Frames between evaluations; one more ends the run", adjustable=True, ge=1)
-    episodes: int = setting(4, "Episodes in an evaluation; 0 for no evaluation", adjustable=True, ge=0, le=256)
+    episodes: int = setting(4, "Episodes in an evaluation; 0 for no evaluation", adjustable=True, ge=0, le=1000)
 
 
 class CheckpointSettings(Section):
@@ -71,6 +75,7 @@ class CheckpointSettings(Section):
 class Settings(Section):
     algorithm: str = setting("", "The algorithm; it decides which other settings exist")
     game: str = setting("MontezumaRevenge", "An Atari game, or a Gymnasium id such as my_module:Maze-v0")
+    label: str = setting("", "The method's name in reports; by default its algorithm and bonus", adjustable=True)
     seed: int = setting(0, "Seeds the weights, the environments and the sampling", ge=0, lt=2**63)
     frames: int = setting(
         10_000_000, "Emulator frames to play (steps, outside Atari)", adjustable=True, ge=1, le=10**15
@@ -97,3 +102,12 @@ class Settings(Section):
     def round_steps(self) -> int:
         """The steps that one worker plays between two parcels."""
         return self.envs_per_worker * self.chunk
+
+    def check_unchanged(self, before: Mapping[str, Any]) -> None:
+        """Refuses to go on with a run that had other settings, by dotted name, unless they are adjustable."""
+        for name, value, _, adjustable in self.entries():
+            if not adjustable and before.get(name) != value:
+                raise BadInput(
+                    f"{name} cannot change from {before.get(name)} to {value} within a run. Leave it, or train in a new "
+                    "folder. `tanken presets NAME` marks the settings that can change."
+                )

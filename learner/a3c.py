@@ -1,10 +1,11 @@
 """A3C's learner: applies each worker's gradient as it arrives, with one shared optimiser."""
 
 import torch
+from torch import Tensor
 
 from actors.environment import random_play
 from actors.policies.a3c import A3CPolicy, Gradient
-from actors.policies.base import Steps, unflatten
+from actors.policies.base import State, Steps, unflatten
 from actors.task import Task
 from configs.a3c import A3CSettings
 from learner.base import Learner, Metrics
@@ -37,3 +38,11 @@ class A3CLearner(Learner):
         return {name: norm.new_tensor(value) for name, value in batch.metrics.items()} | {
             "gradient_norm/a3c": norm
         }, None
+
+    def explain(self, state: State, steps: Steps, evaluating: bool) -> dict[str, Tensor]:
+        seen, size = self.policy.see(steps.image), self.policy.settings.model
+        value, *log_variance = seen.maps[0].unbind(-1)
+        maps = {"value map": value} if size.attention == "none" else {"attention": 1 + value}
+        if size.variance:
+            maps["variance"] = log_variance[0].exp() + size.variance_floor
+        return maps | {"value": seen.value[0]}

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from actors.policies.base import Policy
+from actors.policies.base import Policy, State, Steps
 from replay.relabel import Relabel
 
 Metrics = dict[str, Tensor]  # scalars, on the learner's device
@@ -47,6 +47,10 @@ class Learner(nn.Module, ABC):
         self._sums, self._count = 0.0, 0
         skipped = sum(int(count) for name, count in self.named_buffers() if name.endswith(".skipped"))
         return dict(zip(self._names, means, strict=False)) | {"learner/skipped_steps": skipped}
+
+    def explain(self, state: State, steps: Steps, evaluating: bool) -> dict[str, Tensor]:
+        """For a video, what the agent makes of one row: images [H, W, C] of bytes, maps [H, W] and scalars."""
+        return {}
 
     def get_extra_state(self) -> int:
         return self.updates

@@ -16,6 +16,9 @@ def row_type(image_shape: tuple[int, ...]) -> np.dtype:
     )
 
 
+Place = tuple[int, int, int]  # a room, and x and y in cells of four pixels
+
+
 class Episode(BaseModel):
     score: float  # the game's own
     length: int  # agent steps
@@ -30,7 +33,7 @@ class Tally(BaseModel):
     frames: int = 0
     noisy_steps: int = 0
     episodes: list[Episode] = []
-    rooms: set[int] = set()
+    places: set[Place] = set()
 
 
 class Parcel(NamedTuple):

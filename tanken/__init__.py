@@ -2,6 +2,48 @@
 
 from importlib.util import find_spec
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from tanken.api import evaluate, load, report, results, resume, study, train
+
+if TYPE_CHECKING:
+    from configs.errors import BadInput, RunFailed
+    from learner.bonuses.frame import FrameBonus, Frames
+    from learner.bonuses.latent import LatentBonus, Transitions
+    from tanken.agent import Agent
+
+__all__ = [
+    "Agent",
+    "BadInput",
+    "FrameBonus",
+    "Frames",
+    "LatentBonus",
+    "RunFailed",
+    "Transitions",
+    "evaluate",
+    "load",
+    "report",
+    "results",
+    "resume",
+    "study",
+    "train",
+]
+
+_HOMES = {
+    "tanken.agent": ["Agent"],
+    "configs.errors": ["BadInput", "RunFailed"],
+    "learner.bonuses.frame": ["FrameBonus", "Frames"],
+    "learner.bonuses.latent": ["LatentBonus", "Transitions"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports a class when it is first used, so that the command line starts without torch."""
+    for module, names in _HOMES.items():
+        if name in names:
+            return resolve_name(f"{module}:{name}")
+    raise AttributeError(f"module 'tanken' has no attribute '{name}'")
 
 
 def _refuse_hidden_packages() -> None:

@@ -68,7 +68,8 @@ def restore(folder: RunFolder, settings: Settings, parts: Mapping[str, Stateful]
     for path in reversed(kept(folder)):
         try:
             state = checkpoint.load(path, "settings", *parts)
-            check_unchanged(settings, flatten(state["settings"]))
+            # Validated anew, so that settings added since it was written have their defaults.
+            settings.check_unchanged(flatten(type(settings).model_validate(state["settings"]).model_dump()))
             for name, part in parts.items():
                 part.load_state_dict(state[name])
         except BadInput:
@@ -83,12 +84,3 @@ def restore(folder: RunFolder, settings: Settings, parts: Mapping[str, Stateful]
     if damaged or (folder.metrics.exists() and folder.metrics.stat().st_size):
         reasons = "".join(f" {path.name}: {reason}." for path, reason in damaged.items())
         raise BadInput(f"{folder.checkpoints} has no whole checkpoint.{reasons} Restore one, or train anew.")
-
-
-def check_unchanged(settings: Settings, before: Mapping[str, Any]) -> None:
-    for name, value, _, adjustable in settings.entries():
-        if not adjustable and before.get(name, value) != value:
-            raise BadInput(
-                f"{name} cannot change from {before[name]} to {value} within a run. Leave it, or start a new run "
-                "with `tanken train RUN/config.toml`. `tanken presets NAME` marks the settings that can change."
-            )

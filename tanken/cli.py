@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from configs.errors import BadInput, RunFailed
-from tanken import control
+from tanken import api, control
 from tanken.folder import RunFolder
 
 app = typer.Typer(
@@ -108,14 +108,72 @@ def stop(run: Folder, ray: Dashboard = None) -> None:
     print(_ask(ray, "stop", run) if ray else control.stop(RunFolder(run)))
 
 
+@app.command("eval")
+def evaluate(
+    run: Folder,
+    episodes: Annotated[int, typer.Option(metavar="N")] = 10,
+    seed: Annotated[int, typer.Option(metavar="S")] = 0,
+    policy: Annotated[
+        str, typer.Option(metavar="task|explore", help="The evaluated policy, or the collecting one.")
+    ] = "task",
+    checkpoint: Annotated[str | None, typer.Option(metavar="FRAMES|FILE", help="A kept one; else the newest.")] = None,
+    video: Annotated[Path | None, typer.Option(metavar="FILE.mp4", help="Record one episode.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Play whole episodes from a checkpoint."""
+    result = api.evaluate(run, episodes, seed, policy, checkpoint, video)
+    if as_json:
+        print(json.dumps(result))
+        return
+    interval = " (95% interval {:,.2f} to {:,.2f})".format(*result["interval"]) if result["interval"] else ""
+    print(f"The {policy} policy at {result['frames']:,} frames scores {result['mean']:,.2f}{interval}.")
+    print("Scores:", *(f"{score:.10g}" for score in result["scores"]))
+    if result["truncated"]:
+        print(f"{result['truncated']} of the episodes ended at the time limit.")
+
+
+@app.command()
+def study(
+    source: Annotated[str, typer.Argument(metavar="NAME|FILE.toml", help="See `tanken presets`.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The study's folder.")],
+    overrides: Overrides = None,
+    ray: Ray = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs and their cost.")] = False,
+) -> None:
+    """Run methods x games x seeds. Run again, it goes on with what is left."""
+    from configs.load import parse_overrides
+    from configs.study import load_study
+    from tanken import studies
+
+    plan, trials = load_study(source, parse_overrides(overrides or []))
+    if dry_run:
+        print(*studies.dry_run(trials, out), sep="\n")
+    else:
+        studies.carry_out(plan, trials, out, ray)
+
+
+@app.command()
+def report(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs, or folders that hold them.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.html")],
+    smooth: Annotated[bool, typer.Option("--smooth", help="The papers' 9-point moving average.")] = False,
+) -> None:
+    """Compare runs in one HTML file, with CSV tables and PDF figures beside it."""
+    exports = api.report(*folders, out=out, smooth=smooth)
+    print(f"Wrote {out}, and its tables and figures to {exports}")
+
+
 @app.command()
 def presets(source: Annotated[str | None, typer.Argument(metavar="[PRESET|FILE.toml]")] = None) -> None:
-    """List the presets, or every setting of one."""
+    """List the presets and studies, or every setting of a preset."""
     from configs.load import PRESETS, load
+    from configs.study import STUDIES
 
     if source is None:
-        for name, path in PRESETS.items():
-            print(f"{name:15} {path.read_text().splitlines()[0].removeprefix('# ')}")
+        for title, files in {"Presets": PRESETS, "Studies": STUDIES}.items():
+            print(f"{title}:")
+            for name, path in files.items():
+                print(f"  {name:17} {path.read_text().splitlines()[0].removeprefix('# ')}")
         return
     entries = list(load(source).entries())
     print("# A star marks the settings that `tanken resume` can change.")

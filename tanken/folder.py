@@ -26,6 +26,7 @@ class RunFolder:
         self.episodes = self.path / "episodes.jsonl"
         self.checkpoints = self.path / "checkpoints"
         self.replay = self.path / "replay"
+        self.places = self.path / "places.json"
         self.tensorboard = self.path / "tensorboard"
         self._identity, self._status, self._lock = (self.path / name for name in ("run.json", "status.json", "lock"))
 
@@ -34,9 +35,13 @@ class RunFolder:
         return self._identity.exists()
 
     @property
+    def identity(self) -> str:
+        return self._read(self._identity)["id"]
+
+    @property
     def name(self) -> str:
         """Unique to this run in this place: a copy has another."""
-        return hashlib.sha256(f"{self._read(self._identity)['id']}{self.path.resolve()}".encode()).hexdigest()[:16]
+        return hashlib.sha256(f"{self.identity}{self.path.resolve()}".encode()).hexdigest()[:16]
 
     def first_settings(self) -> dict[str, Any]:
         """Those with which the run began, by dotted name."""
@@ -134,7 +139,7 @@ def read_rows(path: Path) -> list[dict[str, Any]]:
     """The rows of a file of JSON lines, without a last one that is still being written."""
     lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     try:
-        return json.loads(b"[" + b",".join(filter(bytes.strip, lines)) + b"]")
+        return json.loads(b"[" + b",".join(line for line in lines if line.strip()) + b"]")
     except ValueError:
         raise BadInput(f"{path} is damaged: each line must be one JSON object. Restore it from a copy.") from None
 

@@ -57,7 +57,7 @@ class Jobs:
 
     def ask(self, command: str, run: str, *words: str) -> str:
         """Runs a short command on a run's node, and returns its answer. `run` is its folder or its job's id."""
-        jobs = [job for job in self.client.list_jobs() if "tanken_run" in (job.metadata or {})]
+        jobs: list[Any] = [job for job in self.client.list_jobs() if "tanken_run" in (job.metadata or {})]
         ours = [job for job in jobs if run in (job.submission_id, job.metadata["tanken_run"])]
         job = max(ours, key=lambda job: (job.status == JobStatus.RUNNING, job.start_time or 0), default=None)
         place = {}

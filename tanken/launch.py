@@ -59,7 +59,7 @@ def resume(run: str | Path, overrides: Mapping[str, Any], ray: str | None = None
     with folder.locked():
         before = load(folder.config)
         settings = adjust(before, overrides)
-        checkpoints.check_unchanged(settings, flatten(before.model_dump()))
+        settings.check_unchanged(flatten(before.model_dump()))
         with _planned(settings, ray, redis) as plan:
             return _carry_out(plan, folder)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from replay.record import Tally
+from replay.record import Place, Tally
 
 RECENT_EPISODES = 20
 RATE_SECONDS = 30
@@ -20,7 +20,7 @@ class Totals(BaseModel):
     steps: int = 0
     episodes: int = 0
     seconds: float = 0.0
-    rooms: set[int] = set()
+    places: set[Place] = set()
     explore_scores: list[float] = []  # of the latest episodes
     task_score: float | None = None
     evaluated: tuple[int, int] = (0, 0)  # the frames and updates of the last evaluation
@@ -43,7 +43,7 @@ class Progress:
         totals.frames += tally.frames
         totals.steps += tally.steps
         totals.episodes += len(tally.episodes)
-        totals.rooms |= tally.rooms
+        totals.places |= tally.places
         totals.explore_scores = (totals.explore_scores + [e.score for e in tally.episodes])[-RECENT_EPISODES:]
         self.count(rounds=1, steps=tally.steps, noisy=tally.noisy_steps, lag=updates - tally.version)
 
@@ -87,8 +87,8 @@ class Progress:
             row["workers/policy_lag"] = stretch["lag"] / stretch["rounds"]
         if self.chance and stretch["steps"]:
             row |= {"explore/noisy_share": stretch["noisy"] / stretch["steps"], "explore/noisy_chance": self.chance}
-        if self.totals.rooms:
-            row["explore/rooms"] = len(self.totals.rooms)
+        if self.totals.places:
+            row["explore/rooms"] = len({room for room, _, _ in self.totals.places})
         return row
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The run loop, for every algorithm: take in, update, send workers out again, and do what is due."""
 
+import json
 import logging
 import time
 from collections.abc import Callable
@@ -109,6 +110,8 @@ class Run:
     def checkpoint(self) -> None:
         checkpoints.save(self.folder, self.settings, self.parts, self.frames, self.learner.updates)
         self.channel.forget_before(checkpoints.oldest(self.folder, "channel"))
+        if places := self.progress.totals.places:
+            write_whole(self.folder.places, json.dumps(sorted(places)))
 
     def report(self, state: str = "running", logged: bool = False) -> Status:
         """Writes the run's status to its folder, and shows it."""

@@ -101,17 +101,17 @@ class TwoNoises(Cue):
 
 
 class Maze(Toy):
-    """Sixteen rooms in a row, with the only reward in the last. Of four doors one leads on, one back, and two are shut."""
+    """Fifteen rooms in a row, with the only reward in the last. Of four doors one leads on, and three are shut."""
 
     action_space = Discrete(4)
-    DOORS = np.random.default_rng(0).integers(4, size=15)
-    WALLPAPERS = np.random.default_rng(0).integers(256, size=(16, 4, 4), dtype=np.uint8).repeat(16, 1).repeat(16, 2)
+    DOORS = np.random.default_rng(0).integers(4, size=14)
+    WALLPAPERS = np.random.default_rng(0).integers(256, size=(15, 4, 4), dtype=np.uint8).repeat(16, 1).repeat(16, 2)
 
     def begin(self):
         self.room = 0
 
     def play(self, action):
-        self.room = max(0, self.room + (1, 0, -1, 0)[action - self.DOORS[self.room]])
+        self.room += int(action == self.DOORS[self.room])
         return float(over := self.room == len(self.DOORS)), over
 
     def image(self):
@@ -139,4 +139,4 @@ gym.register("Failing-v0", Counter, kwargs={"fail_at": 40})
 gym.register("Cue-v0", Cue)
 gym.register("Constant-v0", Constant, max_episode_steps=4)
 gym.register("TwoNoises-v0", TwoNoises)
-gym.register("Maze-v0", Maze, max_episode_steps=40)
+gym.register("Maze-v0", Maze, max_episode_steps=22)

@@ -7,10 +7,10 @@ from ale_py import Action, ALEInterface, LoggerMode, roms
 
 from actors.games.base import Game, Outcome, resize
 from configs.settings import EnvSettings
+from replay.record import Place
 
 TWO_PLAYER_ROMS = {"combat", "joust", "maze_craze", "warlords"}  # shipped, but the emulator cannot score them
 ROMS = {rom.title().replace("_", ""): rom for rom in roms.get_all_rom_ids() if rom not in TWO_PLAYER_ROMS}
-ROOM_ADDRESS = {"montezuma_revenge": 3, "pitfall": 1}
 
 
 def find_rom(name: str) -> str | None:
@@ -51,8 +51,14 @@ class AtariGame(Game):
         screens = self.screens[:, 34:194] if self.settings.crop else self.screens
         return resize(np.maximum(screens[0], screens[1]), self.settings.size)
 
-    def room(self) -> int | None:
-        return int(self.ale.getRAM()[ROOM_ADDRESS[self.rom]]) if self.rom in ROOM_ADDRESS else None
+    def screen(self) -> np.ndarray:
+        return self.ale.getScreenRGB()
+
+    def place(self) -> Place | None:
+        if self.rom == "montezuma_revenge":
+            ram = self.ale.getRAM()
+            return int(ram[3]), int(ram[42]) // 4, int(ram[43]) // 4
+        return (int(self.ale.getRAM()[1]), 0, 0) if self.rom == "pitfall" else None
 
     def _hold(self, move: Action, frames: int) -> float:
         """Holds a move for some frames, or until the game is over, and keeps the last two screens."""

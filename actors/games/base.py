@@ -6,6 +6,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from replay.record import Place
+
 
 class Outcome(NamedTuple):
     reward: float
@@ -31,11 +33,15 @@ class Game(ABC):
     def image(self) -> np.ndarray:
         """Bytes [size, size, channels]."""
 
+    def screen(self) -> np.ndarray:
+        """The picture for people."""
+        return self.image()
+
     def next_life(self) -> float:
         """Goes on after a lost life. Returns the points that this earned."""
         return 0.0
 
-    def room(self) -> int | None:
+    def place(self) -> Place | None:
         """For diagnostics only."""
         return None
 

@@ -9,6 +9,7 @@ from learner.base import Metrics
 from learner.bonuses.curiosity import Curiosity
 from learner.bonuses.disagreement import Disagreement
 from learner.bonuses.latent import LatentBonus, Transitions
+from learner.bonuses.loading import make_bonus
 from learner.bonuses.novelty import Novelty
 
 KINDS: dict[str, list[type[LatentBonus]]] = {
@@ -24,7 +25,11 @@ class Product(nn.Module):
     def __init__(self, settings: DreamerSettings, actions: int) -> None:
         super().__init__()
         self.scale = settings.bonus.scale
-        self.factors = {kind.__name__.lower(): kind(settings.model, actions) for kind in KINDS[settings.bonus.kind]}
+        if settings.bonus.kind in KINDS:
+            factors = [kind(settings.model, actions) for kind in KINDS[settings.bonus.kind]]
+        else:
+            factors = [make_bonus(settings.bonus.kind, LatentBonus, settings.bonus, settings.model, actions)]
+        self.factors = {type(factor).__name__.lower(): factor for factor in factors}
         self.networks = nn.ModuleDict(self.factors)
 
     def reward(self, steps: Transitions) -> tuple[Tensor, Metrics]:
@@ -34,4 +39,4 @@ class Product(nn.Module):
         return reward, {f"bonus/{name}": value.mean() for name, value in (factors | {"reward": reward}).items()}
 
     def losses(self, steps: Transitions, kl: Tensor) -> Metrics:
-        return {f"loss/{name}": factor.loss(steps, kl).float().mean() for name, factor in self.factors.items()}
+        return {f"bonus/{name}_loss": factor.loss(steps, kl).float().mean() for name, factor in self.factors.items()}

@@ -1,14 +1,17 @@
 """One DreamerV2 update, in the paper's order: filter, imagine, learn behaviours, learn the world model."""
 
+import torch
 from torch import Tensor, nn
 
-from actors.policies.base import Steps
+from actors.policies.base import State, Steps
 from actors.policies.dreamer import DreamerPolicy
 from actors.policies.layers import one_hot
 from actors.policies.rssm import filter_step
 from actors.task import Task
+from configs.bonus import is_users_kind
 from configs.dreamer import DreamerSettings
 from learner.base import Learner, Metrics
+from learner.bonuses.checking import check_latent_bonus
 from learner.bonuses.latent import Transitions
 from learner.bonuses.product import Product
 from learner.dreamer.behaviour import Critic, behaviour_loss
@@ -28,11 +31,14 @@ class DreamerLearner(Learner):
         self.policy = DreamerPolicy(settings, task)
         self.heads = Heads(settings, task.image_shape[-1])
         self.bonus = Product(settings, task.actions)
+        if is_users_kind(settings.bonus.kind):
+            (own,) = self.bonus.factors.values()
+            check_latent_bonus(own, fast)
         self.critics = nn.ModuleDict({role: Critic(settings) for role in self.policy.roles})
 
         world = nn.ModuleDict({"encoder": self.policy.encoder, "rssm": self.policy.rssm, "heads": self.heads})
         rates: dict[str, tuple[nn.Module, float]] = {"model": (world, settings.train.model_lr)}
-        rates |= {name: (factor, settings.bonus.lr) for name, factor in self.bonus.factors.items()}
+        rates |= {f"bonus_{name}": (factor, settings.bonus.lr) for name, factor in self.bonus.factors.items()}
         self._beside_behaviours = list(rates)
         for role in self.policy.roles:
             rates[f"{role}_actor"] = self.policy.actors[role], settings.train.actor_lr
@@ -95,6 +101,15 @@ class DreamerLearner(Learner):
         loss.backward()
         norms = self._step(f"{role}_actor", f"{role}_critic")
         return {f"{role}/{name}": value for name, value in metrics.items()} | bonus_metrics | norms
+
+    def explain(self, state: State, steps: Steps, evaluating: bool) -> dict[str, Tensor]:
+        latent, actor = torch.cat(state, 1), self.policy.actors["task" if evaluating else self.policy.roles[-1]]
+        start = Transitions(latent, one_hot(steps.action, self.policy.rssm.actions, latent.dtype), latent)
+        dream = imagine(start, self.settings.horizon, actor, self.policy.rssm, self.heads.prior)  # type: ignore[arg-type]
+        now, later = ((self.heads.decoder(dream.latent[[0, -1], 0]) + 0.5) * 255).clamp(0, 255).byte()
+        next_step = Transitions(*(part[1:2] for part in dream.transitions()))
+        factors = {name: factor.reward(next_step)[0] for name, factor in self.bonus.factors.items()}
+        return {"reconstruction": now, f"imagined, {self.settings.horizon} steps on": later} | factors
 
     def _step(self, *names: str) -> Metrics:
         return {f"gradient_norm/{name}": self.optimizers[name].step() for name in names}  # type: ignore[operator]

@@ -106,7 +106,7 @@ def test_reward_noise_has_the_variance_asked_for_and_spares_the_score():
 
 
 def test_rooms_are_counted():
-    assert play(make(game="MontezumaRevenge"), [0] * 3)[1].rooms == {1}
+    assert play(make(game="MontezumaRevenge"), [0] * 3)[1].places == {(1, 77 // 4, 235 // 4)}
 
 
 @pytest.fixture

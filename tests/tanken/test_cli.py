@@ -83,7 +83,7 @@ def test_an_unknown_case(refused):
 
 
 def test_presets_are_listed_and_each_prints_as_settings(tmp_path):
-    assert [line.split()[0] for line in tanken("presets").stdout.splitlines()] == list(PRESETS)
+    assert [line.split()[0] for line in tanken("presets").stdout.splitlines()[1 : 1 + len(PRESETS)]] == list(PRESETS)
     (tmp_path / "printed.toml").write_text(tanken("presets", "explore").stdout)
     assert load(tmp_path / "printed.toml") == load("explore")
 

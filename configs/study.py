@@ -1,0 +1,129 @@
+"""A study: methods x games x seeds, from one TOML file."""
+
+import re
+from collections.abc import Mapping
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from configs.bonus import is_users_kind
+from configs.errors import BadInput, suggest
+from configs.load import Values, adjust, flatten, load, read_toml
+from configs.settings import Settings
+
+STUDIES = {path.stem: path for path in sorted(Path(__file__).with_name("studies").glob("*.toml"))}
+MAX_RUNS = 10_000
+
+# What `small=true` lays over each algorithm's settings, besides the sizes and rates of dreamer-small for Dreamer.
+SMALL = {"frames": 100_000, "workers": 1, "envs_per_worker": 4, "eval.every": 25_000, "eval.episodes": 2}
+SMALL_REPLAY = {"replay.capacity": 100_000, "replay.max_gb": 0.5, "replay.prefill": 1_000, "publish_every": 20}
+SMALL_RAINBOW = {"model.depth": 8, "model.units": 128, "train.target_every": 200, "epsilon.decay_steps": 10_000}
+
+
+class Trial(NamedTuple):
+    """One run of a study."""
+
+    path: Path  # within the study's folder
+    settings: Settings
+
+
+class Study(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    methods: dict[str, dict[str, Any]] = Field(min_length=1)  # each has a preset, and settings of its own
+    games: list[str | dict[str, Any]] = Field(min_length=1)  # a table has a game, and settings of its own
+    seeds: int = Field(3, ge=1, le=MAX_RUNS)
+    settings: dict[str, Any] = {}  # for every method that has them
+    small: bool = False
+    runs_per_gpu: int = Field(1, ge=1, le=64)
+    parallel: int = Field(0, ge=0)  # the most runs at once; 0 is as many as fit
+
+    def trials(self, overrides: Values) -> list[Trial]:
+        """Seed by seed, so that an unfinished study already compares every method."""
+        if (count := len(self.methods) * len(self.games) * self.seeds) > MAX_RUNS:
+            raise BadInput(f"The study has {count:,} runs, and the limit is {MAX_RUNS:,}. Split it.")
+        games = [flatten({"game": game} if isinstance(game, str) else game) for game in self.games]
+        shared = flatten(self.settings)
+        cells: dict[Path, Settings] = {}
+        for game, (name, method) in product(games, self.methods.items()):
+            path = Path(
+                _folder_name("_".join(str(v) if k == "game" else f"{k}={v}" for k, v in game.items())),
+                _folder_name(name),
+            )
+            if str(path).lower() in map(str.lower, map(str, cells)):
+                raise BadInput(f"Two cells of the study would share the folder {path}. Rename or drop one.")
+            cells[path] = self._settings(name, flatten(method) | game, shared, overrides)
+        known = {entry.name for settings in cells.values() for entry in settings.entries()}
+        for name in shared | overrides:
+            if name in ("seed", "game", "label"):
+                raise BadInput(f"A study sets each run's {name}. Use seeds=N, games=A,B or methods=A,B.")
+            if name not in known:
+                mend = suggest(name, [*known, *Study.model_fields], "`tanken presets NAME` lists a preset's.")
+                raise BadInput(f"No method of the study has the setting '{name}'. {mend}")
+        return [
+            Trial(path / f"seed-{seed}", settings.model_copy(update={"seed": seed}))
+            for seed in range(self.seeds)
+            for path, settings in cells.items()
+        ]
+
+    def _settings(self, name: str, own: Values, shared: Values, overrides: Values) -> Settings:
+        """From the weakest: the preset, the shared settings, the method's and game's own, `small`, the overrides."""
+        if "preset" not in own:
+            raise BadInput(f'The method {name} needs a preset, such as preset = "explore".')
+        try:
+            settings = load(str(own.pop("preset")))
+            has = {entry.name for entry in settings.entries()} | own.keys()
+            takes_any = is_users_kind((shared | own | overrides).get("bonus.kind"))
+            shared, overrides = (
+                {k: v for k, v in values.items() if k in has or (takes_any and k.startswith("bonus."))}
+                for values in (shared, overrides)
+            )
+            settings = adjust(adjust(settings, shared), own | (_small(settings) if self.small else {}))
+            return adjust(settings, overrides | {"label": name})
+        except BadInput as error:
+            raise BadInput(f"Method {name}: {error}") from None
+
+
+def load_study(source: str | Path, overrides: Mapping[str, Any]) -> tuple[Study, list[Trial]]:
+    """Overrides are the study's own keys, where `methods` and `games` are lists with commas, or its runs' settings."""
+    if str(source) not in STUDIES and not Path(source).suffix and not Path(source).is_file():
+        raise BadInput(
+            f"There is no study '{source}'. " + suggest(str(source), STUDIES, f"Choose from {', '.join(STUDIES)}.")
+        )
+    values = flatten(overrides)
+    own = {name: values.pop(name) for name in Study.model_fields if name in values}
+    chosen = _names(own.pop("methods")) if "methods" in own else None
+    if "games" in own:
+        own["games"] = _names(own["games"])
+    try:
+        study = Study.model_validate(read_toml(STUDIES.get(str(source), Path(source))) | own)
+    except ValidationError as error:
+        first = error.errors()[0]
+        mend = suggest(str(first["loc"][0]), Study.model_fields.keys() - {first["loc"][0]}, "See docs/studies.md.")
+        raise BadInput(f"{source}: {'.'.join(map(str, first['loc']))}: {first['msg']}. {mend}") from None
+    for name in chosen or []:
+        if name not in study.methods:
+            raise BadInput(f"The study has no method '{name}'. Choose from {', '.join(study.methods)}.")
+    study.methods = {name: study.methods[name] for name in chosen or study.methods}
+    return study, study.trials(values)
+
+
+def _names(value: Any) -> list[str]:
+    return value if isinstance(value, list) else [name.strip() for name in str(value).split(",")]
+
+
+def _folder_name(text: str) -> str:
+    return re.sub(r"[^\w=+.-]+", "-", text).strip(".-")[:120] or "unnamed"
+
+
+def _small(settings: Settings) -> Values:
+    if settings.algorithm == "a3c":
+        return SMALL | {"workers": 2, "envs_per_worker": 8, "train.optimizer": "adam", "train.lr": 1e-3}
+    if settings.algorithm == "rainbow":
+        return SMALL | SMALL_REPLAY | SMALL_RAINBOW
+    small = flatten(load("dreamer-small").model_dump())
+    return (
+        SMALL | SMALL_REPLAY | {k: v for k, v in small.items() if k.startswith(("model.", "train.", "batch", "chunk"))}
+    )

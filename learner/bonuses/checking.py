@@ -1,0 +1,67 @@
+"""Tries a user's latent bonus before a run starts, so that its faults get a message and not a traceback hours later."""
+
+import copy
+import logging
+
+import torch
+
+from configs.errors import BadInput
+from learner.bonuses.latent import LatentBonus, Transitions
+from learner.fast_path import FastPath
+
+log = logging.getLogger("tanken")
+
+ROWS = 6
+
+
+def check_latent_bonus(bonus: LatentBonus, fast: FastPath) -> None:
+    name = type(bonus).__name__
+    with torch.random.fork_rng(devices=[]):
+        try:
+            with torch.autocast("cpu", fast.dtype, enabled=fast.dtype != torch.float32):
+                results = _call(copy.deepcopy(bonus), "cpu", fast.dtype)
+        except Exception as error:  # the user's own code
+            raise BadInput(f"{name} fails on a trial batch: {type(error).__name__}: {error}") from error
+        for method, result in zip(("reward", "loss"), results, strict=True):
+            if (shape := getattr(result, "shape", None)) != (ROWS,):
+                raise BadInput(f"{name}.{method} must return one number for each of N steps, not {shape} for {ROWS}.")
+        reason = _why_not_captured(bonus)
+    if reason and fast.captures:
+        raise BadInput(f"{name} cannot be captured in a CUDA graph: {reason}. Mend it, or set capture=false.")
+    if reason:
+        log.warning("%s runs here, but cannot be captured in a CUDA graph: %s.", name, reason)
+
+
+def _call(bonus: LatentBonus, device: str, dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
+    sizes = bonus.size.features, bonus.actions, bonus.size.features
+    steps = Transitions(*(torch.zeros(ROWS, size, device=device, dtype=dtype) for size in sizes))
+    with torch.no_grad():
+        reward = bonus.reward(steps)
+    return reward, bonus.loss(steps, torch.ones(ROWS, device=device))
+
+
+def _why_not_captured(bonus: LatentBonus) -> str | None:
+    """A meta tensor has a shape and no values, so all that needs a value on the host fails on one."""
+    ghost = copy.deepcopy(bonus).to("meta")
+    before = _attributes(ghost)
+    try:
+        _call(ghost, "meta", torch.float32)
+    except Exception as error:
+        return (
+            "it reads a tensor's value in Python (.item(), if, numpy, a boolean mask), or makes a tensor without "
+            f"the device of its input ({str(error).splitlines()[0]})"
+        )
+    if changed := [name for name, mark in _attributes(ghost).items() if before.get(name) != mark]:
+        return f"it assigns to self.{changed[0]}, which a graph does only once; change a buffer in place instead"
+    try:
+        torch.compile(_call, fullgraph=True, dynamic=False, backend="eager")(ghost, "meta", torch.float32)
+    except Exception as error:
+        return f"torch.compile cannot follow it ({str(error).splitlines()[0]})"
+    return None
+
+
+def _attributes(bonus: LatentBonus) -> dict[str, object]:
+    """Something that changes when an attribute is given a new value, or a list of it grows."""
+    values = {name: value for name, value in vars(bonus).items() if not name.startswith("_")}
+    values |= dict(bonus.named_buffers())
+    return {name: len(value) if isinstance(value, list | dict | set) else id(value) for name, value in values.items()}

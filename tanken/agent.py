@@ -1,0 +1,106 @@
+"""A trained policy from a run folder. It needs neither Ray, Redis nor a GPU."""
+
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+
+from actors.environment import Environment
+from actors.policies.base import Steps
+from actors.task import Task, find_task
+from configs.errors import BadInput
+from configs.load import adjust, load
+from configs.settings import Settings
+from learner import checkpoint as checkpoint_file
+from replay.record import Tally
+from tanken import checkpoints
+from tanken.algorithms import ALGORITHMS
+from tanken.folder import RunFolder
+
+
+class Agent:
+    """`task` is the policy that is evaluated, and `explore` the one that collects, acting as it does then."""
+
+    def __init__(self, run: str | Path, policy: str = "task", checkpoint: str | None = None) -> None:
+        if policy not in ("task", "explore"):
+            raise BadInput(f"There is no policy '{policy}'. Choose task or explore.")
+        folder = RunFolder(run)
+        folder.check_is_run()
+        self.checkpoint, self.evaluating = _choose(folder, checkpoint), policy == "task"
+        self.settings = adjust(load(folder.config), {"device": "cpu", "precision": "float32", "threads": 0})
+        self.task = find_task(self.settings)
+        try:
+            saved = checkpoint_file.load(self.checkpoint, "learner", "progress")
+        except ValueError as error:
+            raise BadInput(f"{self.checkpoint} is damaged: {error}. Choose another checkpoint.") from None
+        self.learner_state, self.frames = saved["learner"], saved["progress"]["frames"]
+        with torch.random.fork_rng(devices=[]):
+            self.policy = ALGORITHMS[self.settings.algorithm].policy(self.settings, self.task)
+        self.policy.load_state_dict({name: self.learner_state[f"policy.{name}"] for name in self.policy.state_dict()})
+        self.policy.version = self.learner_state["_extra_state"]
+        self.reset()
+
+    def environment(self) -> gymnasium.Env:
+        """The run's game, with images as the policy expects them and the game's own rewards."""
+        return _AsGymnasium(self.settings, self.task)
+
+    def reset(self) -> None:
+        """Forgets the episode so far."""
+        self._state, self._row = self.policy.initial(1), np.zeros(1, self.task.row)
+        self._row["first"] = True
+
+    @torch.no_grad()
+    def act(self, image: np.ndarray, last_action: int | None = None) -> int:
+        """The action for the episode's next image. Give `last_action` if you took another than the one it chose."""
+        if np.shape(image) != self.task.image_shape:
+            raise BadInput(f"The policy takes images of the shape {self.task.image_shape}, as `environment()` gives.")
+        self._row["image"] = image
+        if last_action is not None:
+            self._row["action"] = last_action
+        action, self._state = self.policy.act(self._state, Steps.of(self._row), self.evaluating)
+        self._row["action"], self._row["first"] = int(action), False
+        return int(action)
+
+
+def _choose(folder: RunFolder, name: str | None) -> Path:
+    """By file name or by frames; the newest if there is no name."""
+    kept = checkpoints.kept(folder)
+    frames = [str(int(path.name.partition("-")[0])) for path in kept]
+    for path, count in reversed(list(zip(kept, frames, strict=True))):
+        if name is None or Path(name).name in (path.name, path.stem, count):
+            return path
+    mend = f"Those kept are at {', '.join(frames)} frames." if kept else "Wait for the first, or stop the run."
+    raise BadInput(f"{folder.path} has no checkpoint{'' if name is None else f' {name}'}. {mend}")
+
+
+class _AsGymnasium(gymnasium.Env):
+    """An episode is a whole game."""
+
+    def __init__(self, settings: Settings, task: Task) -> None:
+        self.settings, self.task = settings, task
+        self.observation_space = gymnasium.spaces.Box(0, 255, task.image_shape, np.uint8)
+        self.action_space = gymnasium.spaces.Discrete(task.actions)
+        self._env: Environment | None = None
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.close()
+        self._env = Environment(self.settings, self.task, self.np_random)
+        return self._env.step(0, Tally())[0], {}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        env, tally = self._env, Tally()
+        if env is None or env.game_ended or action not in self.action_space:
+            raise BadInput(f"Call reset() before an episode, and step() with an action below {self.task.actions}.")
+        before, image = env.score, env.step(int(action), tally)[0]
+        if env.life_ended and not env.game_ended:
+            image = env.step(0, tally)[0]
+        truncated = any(episode.truncated for episode in tally.episodes)
+        return image, env.score - before, env.game_ended and not truncated, truncated, {}
+
+    def close(self) -> None:
+        if self._env is not None:
+            self._env.game.close()
+            self._env = None

@@ -1,0 +1,77 @@
+"""The Python API. It does what the command line does, and raises BadInput and RunFailed where that exits 2 and 1.
+
+Settings are keywords, and a section is a dictionary: `train("explore", "runs/a", game="Pong", bonus={"scale": 2})`.
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tanken.agent import Agent
+
+
+def train(
+    source: str | Path, out: str | Path, *, ray: str | None = None, redis: str | None = None, **settings: Any
+) -> dict[str, Any]:
+    """Trains a preset or a TOML file in a new run folder. Returns the run's last status."""
+    from configs.load import load
+    from tanken import launch
+
+    return launch.train(load(source, _named(settings)), out, ray, redis)
+
+
+def resume(run: str | Path, *, ray: str | None = None, redis: str | None = None, **settings: Any) -> dict[str, Any]:
+    """Goes on from a run's last checkpoint. Returns its last status."""
+    from tanken import launch
+
+    return launch.resume(run, _named(settings), ray, redis)
+
+
+def study(source: str | Path, out: str | Path, *, ray: str | None = None, **overrides: Any) -> None:
+    """Carries out what is left of a study."""
+    from configs.study import load_study
+    from tanken.studies import carry_out
+
+    carry_out(*load_study(source, overrides), Path(out), ray)
+
+
+def load(run: str | Path, policy: str = "task", checkpoint: str | int | None = None) -> "Agent":
+    """A policy to step by hand: `task` or `explore`, from the newest checkpoint or the one at so many frames."""
+    from tanken.agent import Agent
+
+    return Agent(run, policy, None if checkpoint is None else str(checkpoint))
+
+
+def evaluate(
+    run: str | Path,
+    episodes: int = 10,
+    seed: int = 0,
+    policy: str = "task",
+    checkpoint: str | int | None = None,
+    video: str | Path | None = None,
+) -> dict[str, Any]:
+    """Plays whole episodes. Returns their `scores`, `mean` and its 95% `interval`. A video shows one of them."""
+    from tanken import evaluation
+
+    return evaluation.evaluate(load(run, policy, checkpoint), episodes, seed, video)
+
+
+def results(*folders: str | Path) -> list[dict[str, Any]]:
+    """A row for each run in or below the folders, as `pandas.DataFrame` takes them."""
+    from tanken.reports.runs import read_runs
+
+    return [record.row() for record in read_runs(folders)]
+
+
+def report(*folders: str | Path, out: str | Path, smooth: bool = False) -> Path:
+    """Writes the HTML report. Returns the folder beside it that holds the CSV and PDF files."""
+    from tanken.reports.page import write_report
+
+    return write_report(folders, out, smooth)
+
+
+def _named(settings: dict[str, Any]) -> dict[str, Any]:
+    """A class, as the kind of a bonus, stands for its name."""
+    from configs.load import flatten
+
+    return {k: f"{v.__module__}:{v.__name__}" if isinstance(v, type) else v for k, v in flatten(settings).items()}

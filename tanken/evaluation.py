@@ -1,0 +1,41 @@
+"""`tanken eval`: plays whole episodes from a checkpoint, repeatably for a seed."""
+
+from contextlib import ExitStack, closing
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from actors.worker import Assignment, Evaluator
+from configs.errors import BadInput
+from configs.load import adjust
+from replay.channel import Outlet
+from tanken.agent import Agent
+from tanken.algorithms import ALGORITHMS
+from tanken.stats import interval
+
+MAX_EPISODES = 1000
+
+
+def evaluate(agent: Agent, episodes: int, seed: int, video: str | Path | None) -> dict[str, Any]:
+    if not 1 <= episodes <= MAX_EPISODES or seed < 0:
+        raise BadInput(f"Give 1 to {MAX_EPISODES} episodes, and a seed of 0 or more.")
+    settings = adjust(agent.settings, {"eval.episodes": episodes})
+    with ExitStack() as stack:
+        watch = None
+        if video is not None:
+            from tanken.video import Recorder
+
+            watch = stack.enter_context(closing(Recorder(agent, Path(video)))).watch
+        assignment = Assignment(settings, agent.task, ALGORITHMS[settings.algorithm].policy, Outlet())
+        evaluator = stack.enter_context(closing(Evaluator(assignment, seed, agent.evaluating, watch)))
+        played = evaluator.play(agent.policy.export(agent.policy.version)).episodes
+    scores = [episode.score for episode in played]
+    return {
+        "scores": scores,
+        "mean": fmean(scores),
+        "interval": interval(scores),
+        "truncated": sum(episode.truncated for episode in played),
+        "policy": "task" if agent.evaluating else "explore",
+        "frames": agent.frames,
+        "checkpoint": agent.checkpoint.name,
+    }

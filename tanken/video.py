@@ -1,0 +1,80 @@
+"""Records an episode: the game, beside what the agent makes of it."""
+
+from collections import defaultdict, deque
+from pathlib import Path
+
+import cv2
+import imageio.v2 as imageio
+import numpy as np
+import torch
+
+from actors.games.base import Game
+from actors.policies.base import State, Steps
+from configs.errors import BadInput
+from tanken.agent import Agent
+from tanken.algorithms import make_learner
+
+SIDE, CAPTION = 256, 32  # pixels
+STEPS_PER_SECOND = 15  # Atari's own speed
+MAX_STEPS = 4500  # five minutes
+TRACE_STEPS = 128
+
+
+class Recorder:
+    def __init__(self, agent: Agent, path: Path) -> None:
+        if path.suffix.lower() != ".mp4":
+            raise BadInput(f"A video is an MP4 file. Name it {path.stem}.mp4.")
+        if not path.parent.is_dir():
+            raise BadInput(f"There is no folder {path.parent} for the video. Make it first.")
+        self.learner = make_learner(agent.settings, agent.task)
+        self.learner.load_state_dict(agent.learner_state)
+        self.evaluating, self.steps = agent.evaluating, 0
+        self.traces: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=TRACE_STEPS))
+        self.writer = imageio.get_writer(path.absolute(), fps=STEPS_PER_SECOND)
+
+    def watch(self, game: Game, state: State, row: np.ndarray) -> None:
+        """Draws a frame from one environment's newest row [1] and the policy's memory after it."""
+        self.steps += 1
+        if self.steps > MAX_STEPS:
+            return
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):  # watching must not change the play
+            views = self.learner.explain(state, Steps.of(row), self.evaluating)
+        seen = row["image"][0]
+        panels = {"game": _picture(game.screen()), "observation": _picture(seen)}
+        for name, view in views.items():
+            if view.dim() == 0:
+                self.traces[name].append(float(view))
+                panels[f"{name} {float(view):.3g}"] = _trace(self.traces[name])
+            elif view.dim() == 2:
+                panels[f"{name} {view.min():.2f} to {view.max():.2f}"] = _heat(view.numpy(), seen)
+            else:
+                panels[name] = _picture(view.numpy())
+        self.writer.append_data(np.hstack([_captioned(panel, name) for name, panel in panels.items()]))
+
+    def close(self) -> None:
+        self.writer.close()
+
+
+def _picture(image: np.ndarray) -> np.ndarray:
+    image = np.broadcast_to(image, (*image.shape[:2], 3))
+    return cv2.resize(np.ascontiguousarray(image), (SIDE, SIDE), interpolation=cv2.INTER_NEAREST)
+
+
+def _heat(values: np.ndarray, image: np.ndarray) -> np.ndarray:
+    """From dark at the map's least to yellow at its most, over the image."""
+    levels = (255 * (values - values.min()) / max(np.ptp(values), 1e-9)).astype(np.uint8)
+    colours = cv2.applyColorMap(cv2.resize(levels, (SIDE, SIDE)), cv2.COLORMAP_INFERNO)[..., ::-1]
+    return colours // 2 + _picture(image) // 2
+
+
+def _trace(values: deque[float]) -> np.ndarray:
+    panel, heights = np.full((SIDE, SIDE, 3), 24, np.uint8), np.nan_to_num(np.array(values))
+    low, high = min(0, heights.min()), max(0, heights.max())
+    points = np.arange(len(heights)) * SIDE / TRACE_STEPS, (SIDE - 8) * (high - heights) / max(high - low, 1e-12) + 4
+    return cv2.polylines(panel, [np.stack(points, 1).astype(np.int32)], False, (255, 190, 60), 2, cv2.LINE_AA)
+
+
+def _captioned(panel: np.ndarray, text: str) -> np.ndarray:
+    caption = np.zeros((CAPTION, SIDE, 3), np.uint8)
+    cv2.putText(caption, text, (6, 22), cv2.FONT_HERSHEY_SIMPLEX, 0.55, (255, 255, 255), 1, cv2.LINE_AA)
+    return np.vstack([caption, panel])

@@ -1,0 +1,129 @@
+"""Whole runs that must learn. Each trains in stages until it succeeds, within a budget several times its usual need."""
+
+import math
+from functools import cache
+
+import pytest
+import torch
+from helpers import lines, saved, scores, tiny
+
+from actors.environment import random_play
+from actors.policies.a3c import A3CPolicy
+from actors.policies.base import Steps
+from actors.task import find_task
+from tanken import launch
+
+DREAMER = {
+    "gamma": 0.9,
+    "batch": 8,
+    "replay__steps_per_update": 4,
+    "model__deter": 32,
+    "model__units": 32,
+    "train__model_lr": 3e-3,
+    "train__actor_lr": 3e-3,
+    "train__critic_lr": 3e-3,
+    "train__slow_critic_every": 10,
+    "train__reward_scale": 10,
+    "train__entropy": 0.01,
+}
+A3C = {"train__optimizer": "adam", "train__lr": 3e-3}
+RAINBOW = {
+    "batch": 32,
+    "train__lr": 2e-3,
+    "train__target_every": 10,
+    "epsilon__decay_steps": 500,
+    "model__max_value": 3,
+    "model__atoms": 21,
+}
+MAZE = {"game": "toys:Maze-v0", "envs_per_worker": 4, "gamma": 0.8, "replay__capacity": 20_000}
+
+
+def frames_until(succeeded, run, preset, stage, stages, **changes):
+    """Infinity if the budget runs out."""
+    for number in range(1, stages + 1):
+        status = launch.train(tiny(preset, frames=number * stage, **changes), run, may_resume=True)
+        if succeeded(status):
+            return status["frames"]
+    return math.inf
+
+
+def solves_the_cue(run, preset, stage, **changes):
+    cue = {"game": "toys:Cue-v0", "eval__episodes": 30, "envs_per_worker": 8}
+    return frames_until(lambda status: status["task_score"] == 2, run, preset, stage, 10, **cue, **changes) < math.inf
+
+
+@pytest.mark.parametrize("preset", ["dreamer", "explore"])
+def test_dreamer_solves_the_cue(tmp_path, preset):
+    assert solves_the_cue(tmp_path, preset, 400, **DREAMER)
+
+
+@pytest.mark.parametrize("noise", [0, 0.05])
+@pytest.mark.parametrize("preset", ["a3c", "a3c-attention", "a3c-variance"])
+def test_a3c_solves_the_cue(tmp_path, preset, noise):
+    assert solves_the_cue(tmp_path, preset, 3000, env__reward_noise_variance=noise, **A3C)
+
+
+def test_a3c_solves_the_cue_with_the_papers_rmsprop(tmp_path):
+    assert solves_the_cue(tmp_path, "a3c-variance", 10_000)
+
+
+@pytest.mark.parametrize(("preset", "changes"), [("rainbow", {}), ("rainbow-noisy", {"epsilon__decay_steps": 0})])
+def test_rainbow_solves_the_cue(tmp_path, preset, changes):
+    assert solves_the_cue(tmp_path, preset, 500, **RAINBOW | changes)
+
+
+@pytest.mark.parametrize(
+    ("preset", "frames", "metric", "changes"),
+    [
+        ("dreamer", 1200, "task/value", DREAMER),
+        ("a3c-variance", 6000, "a3c/value", A3C),
+        ("rainbow", 1500, "task/value", RAINBOW | {"model__max_value": 8}),
+    ],
+)
+def test_a_time_limit_is_no_death(tmp_path, preset, frames, metric, changes):
+    """With the limit as death the value would be under 3. The variance branch must also stay finite here."""
+    settings = changes | {"game": "toys:Constant-v0", "gamma": 0.8, "env__reward": "raw"}
+    launch.train(tiny(preset, frames=frames, **settings), tmp_path)
+    launch.resume(tmp_path, {"frames": frames + 100})
+    row = lines(tmp_path / "metrics.jsonl")[-1]
+    assert row[metric] == pytest.approx(1 / (1 - 0.8), rel=0.1)
+    assert row["learner/skipped_steps"] == 0
+
+
+def test_the_variance_branch_finds_each_states_noise(tmp_path):
+    changes = {"game": "toys:TwoNoises-v0", "env__reward": "raw", "envs_per_worker": 16, "chunk": 20}
+    settings = tiny("a3c-variance", frames=30_000, **A3C | changes | {"train__lr": 1e-3})
+    launch.train(settings, tmp_path)
+    task, state = find_task(settings), saved(tmp_path, "learner")["learner"]
+    policy = A3CPolicy(settings, task)
+    policy.load_state_dict({name: state[f"policy.{name}"] for name in policy.state_dict()})
+    rows = random_play(settings, task, 40)
+    cues = Steps.of(rows[rows["first"]]).image
+    torch.testing.assert_close(policy.see(cues).variance, torch.where(cues[:, 0, 0, 0] > 0, 0.25, 1), rtol=0.3, atol=0)
+
+
+@pytest.fixture(scope="module")
+def frames_to_the_goal(tmp_path_factory):
+    """Of the luckier of two seeds."""
+
+    @cache
+    def measure(preset, stages, **changes):
+        best = math.inf
+        for seed in range(2):
+            run = tmp_path_factory.mktemp("maze")
+            found = lambda _, run=run: max(scores(run, "explore"))  # noqa: E731
+            best = min(best, frames_until(found, run, preset, 1000, stages, seed=seed, **MAZE | changes))
+            if best < math.inf:
+                break
+        return best
+
+    return measure
+
+
+@pytest.mark.parametrize(("kind", "scale"), [("cts", 0.1), ("pixelcnn", 1), ("rnd", 0.1), ("icm", 0.5)])
+def test_each_frame_bonus_finds_the_goal_sooner_than_none(frames_to_the_goal, kind, scale):
+    model = {"model__stack": 1, "model__depth": 8, "model__units": 64, "model__max_value": 2}
+    rainbow = RAINBOW | model | {"train__steps": 1, "epsilon__final": 0.3}
+    bonus = {"bonus__kind": kind, "bonus__scale": scale, "bonus__size": 8, "bonus__lr": 1e-3}
+    bonus["bonus__batch"] = 8 if kind == "icm" else 0
+    assert frames_to_the_goal("rainbow", 10, **rainbow, **bonus) < frames_to_the_goal("rainbow", 10, **rainbow)
