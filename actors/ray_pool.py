@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import count
 from pathlib import Path
+from secrets import token_hex
 from typing import Any
 
 import ray
@@ -55,7 +56,8 @@ class RayPool(Pool):
         self._users_folders = Path.cwd(), Path.home()
         self.seats: list[Seat] = []
         # The dashboard lists actors by their class's name.
-        self._actor_class: Any = ray.remote(num_cpus=cpus)(type(name.title(), (Actor,), {}))
+        named = type(name.title(), (Actor,), {})
+        self._actor_class: Any = ray.remote(num_cpus=cpus, namespace=token_hex(8))(named)  # a study's runs share a job
         self._published: tuple[int, Any] = -1, None
         self._errors: deque[float] = deque()
         self._stillborn = 0  # workers in a row that were lost before their first round ended

@@ -6,5 +6,5 @@ global:
 scrape_configs:
   - job_name: ray
     file_sd_configs:
-      - files: [/tmp/ray/prom_metrics_service_discovery.json] # in Ray's temporary folder
+      - files: [/tmp/ray/prom_metrics_service_discovery.json, /tmp/tanken-ray-*.json] # a cluster; local runs
         refresh_interval: 10s # the file is a link, whose target changes unnoticed

@@ -126,7 +126,7 @@ def _use_ray(run: Run, joined: "Cluster | None", stack: ExitStack) -> None:
     from tanken.monitor import Monitor
 
     if cluster := joined or stack.enter_context(local_ray(run.settings.dashboard, on_sigterm=run.stop.ask)):
-        run.shows.append(Monitor(cluster, run.folder.path.name))
+        run.shows.append(Monitor(cluster, run.folder.path))
 
 
 @contextmanager

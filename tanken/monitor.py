@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from pathlib import Path
 
 from ray.util.metrics import Gauge
 
@@ -27,8 +28,8 @@ GAUGES = {
 
 
 class Monitor:
-    def __init__(self, cluster: Cluster, run: str) -> None:
-        self.tags = {"run": run}
+    def __init__(self, cluster: Cluster, folder: Path) -> None:
+        self.tags = {"run": str(folder)}
         self.gauges = {name: Gauge(f"tanken_{name}", meaning, tag_keys=("run",)) for name, meaning in GAUGES.items()}
         self.lines = cluster.logs / "tanken-status.log"
         if cluster.dashboard:

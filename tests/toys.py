@@ -89,6 +89,9 @@ class Cue(Toy):
 
 
 class Constant(Toy):
+    def image(self):
+        return super().image() + 200
+
     def play(self, action):
         return 1.0, False
 
