@@ -1,23 +1,18 @@
 """The Ray side of a worker. It imports nothing heavy before `start`, so it answers as soon as Ray has placed it."""
 
 import os
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import ray
 
+from actors.origin import Origin
+
 
 class Actor:
-    def __init__(self, name: str, folder: Path, home: Path) -> None:
-        """Where this node has them, the user's folder and home are those of the user's environments too."""
+    def __init__(self, name: str, origin: Origin) -> None:
         self.name = name
-        if folder.is_dir():
-            os.chdir(folder)
-            sys.path.append(str(folder))  # last, so that a user's replay.py cannot hide ours
-        if home.is_dir():
-            os.environ["HOME"] = str(home)
+        origin.enter()
 
     def __repr__(self) -> str:
         return self.name

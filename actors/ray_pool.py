@@ -6,13 +6,13 @@ from collections import deque
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import count
-from pathlib import Path
 from secrets import token_hex
 from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 
+from actors.origin import Origin
 from actors.policies.base import Weights
 from actors.pool import MakeWorker, Member, Pool
 from actors.ray_actor import Actor
@@ -23,6 +23,7 @@ log = logging.getLogger("tanken")
 START_PATIENCE = 300  # seconds to make the environments and the policy
 PING_SECONDS = 2  # between checks on an idle worker
 PLACING_SECONDS = 10  # a worker that has no process after this long waits for resources
+SETTLED_ROUNDS = 50  # workers that keep dying younger than this are not just unlucky
 ERROR_MEMORY = 600  # seconds for which a worker's error counts towards giving up
 
 
@@ -43,7 +44,7 @@ class Seat:
     since: float = field(default_factory=time.monotonic)
     patience: float = float("inf")
     member: Member | None = None
-    has_played: bool = False
+    rounds: int = 0
 
     def await_call(self, phase: Phase, call: Any, patience: float = float("inf")) -> None:
         self.phase, self.call, self.since, self.patience = phase, call, time.monotonic(), patience
@@ -53,14 +54,14 @@ class RayPool(Pool):
     def __init__(self, name: str, make_worker: MakeWorker, size: int, cpus: float, patience: float) -> None:
         super().__init__(name, make_worker, size)
         self.patience = patience
-        self._users_folders = Path.cwd(), Path.home()
+        self._origin = Origin.here()
         self.seats: list[Seat] = []
         # The dashboard lists actors by their class's name.
-        named = type(name.title(), (Actor,), {})
-        self._actor_class: Any = ray.remote(num_cpus=cpus, namespace=token_hex(8))(named)  # a study's runs share a job
+        self._actor_class: Any = ray.remote(type(name.title(), (Actor,), {}))
+        self._options = {"num_cpus": cpus, "namespace": token_hex(8)}  # a study's runs share a job, and these names
         self._published: tuple[int, Any] = -1, None
         self._errors: deque[float] = deque()
-        self._stillborn = 0  # workers in a row that were lost before their first round ended
+        self._early_deaths = 0  # of young workers, since a settled one last ended a round
 
     @property
     def idle(self) -> int:
@@ -95,7 +96,7 @@ class RayPool(Pool):
                 if seat.call in answered:
                     results += self._hear(seat, ray.get(seat.call, timeout=self.patience))
                 elif now > seat.since + seat.patience:
-                    raise TimeoutError(f"it has not answered for {seat.patience:g} s")
+                    raise TimeoutError(f"it has not answered for {seat.patience:g} s (see worker_patience)")
                 elif seat.call is None and now > seat.since + PING_SECONDS:
                     seat.await_call(Phase.IDLE, seat.actor.locate.remote(), self.patience)
             except (RayError, TimeoutError) as error:
@@ -131,19 +132,21 @@ class RayPool(Pool):
             seat.await_call(Phase.BUSY, seat.actor.proceed.remote(), self.patience)
         else:
             seat.await_call(Phase.IDLE, None)
-            seat.has_played, self._stillborn = True, 0
+            seat.rounds += 1
+            if seat.rounds >= SETTLED_ROUNDS:
+                self._early_deaths = 0
             return [answer.result]
         return []
 
     def _lose(self, seat: Seat, error: Exception) -> None:
         """Gives up the seat for `_resize` to fill, unless replacing workers has stopped helping."""
         self._dismiss(seat)
-        self._stillborn += not seat.has_played
+        self._early_deaths += seat.rounds < SETTLED_ROUNDS
         if isinstance(error, RayTaskError):
             self._errors.append(time.monotonic())
             while self._errors[0] < self._errors[-1] - ERROR_MEMORY:
                 self._errors.popleft()
-        if len(self._errors) >= max(3, self.size) or self._stillborn >= 3 + self.size:
+        if len(self._errors) >= max(3, self.size) or self._early_deaths > 2 * self.size + 3:
             raise RunFailed(f"The {self.name}s keep failing. The last error was:\n{error}")
         self.replaced += 1
         log.warning("Replacing %s-%d: %s", self.name, seat.number, str(error).strip().splitlines()[-1])
@@ -157,7 +160,7 @@ class RayPool(Pool):
             number = next(n for n in count() if n not in taken)
             name = f"{self.name}-{number}"
             # Ray frees a dead actor's name only some time later, so its own name has the life too.
-            actor = self._actor_class.options(name=f"{name}.{self.lives}").remote(name, *self._users_folders)
+            actor = self._actor_class.options(name=f"{name}.{self.lives}", **self._options).remote(name, self._origin)
             self.seats.append(Seat(number, self.lives, actor, call=actor.locate.remote()))
             self.lives += 1
 

@@ -31,6 +31,8 @@ class BonusSettings(Section):
         if kind not in scales and not is_users_kind(kind):
             mend = suggest(kind, scales, f"Choose from {', '.join(scales)}, or name your own as my_module:MyBonus")
             raise ValueError(f"bonus.kind={kind} is unknown. {mend}")
+        if kind == "none" and given.get("scale"):
+            raise ValueError("bonus.scale has no bonus to multiply. Set bonus.kind too, or drop it")
         return {"scale": scales.get(kind, 1.0)} | given
 
 

@@ -23,12 +23,12 @@ Values = dict[str, Any]  # by dotted name
 
 def load(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Settings:
     """The settings of a preset or a file."""
-    return _check(_layer(_read(source), flatten(overrides or {})))
+    return check(_layer(_read(source), flatten(overrides or {})))
 
 
 def adjust(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
     """The same settings, but for the overrides."""
-    return _check(_layer(flatten(settings.model_dump()), flatten(overrides)))
+    return check(_layer(flatten(settings.model_dump()), flatten(overrides)))
 
 
 def dump(settings: Settings) -> str:
@@ -96,7 +96,8 @@ def _names(algorithm: str) -> list[str]:
     return [entry.name for entry in ALGORITHMS[algorithm].model_construct().entries()]
 
 
-def _check(values: Values) -> Settings:
+def check(values: Values) -> Settings:
+    """The settings that these values make, with the defaults for the rest."""
     algorithm = str(values.get("algorithm"))
     if algorithm not in ALGORITHMS:
         raise BadInput(

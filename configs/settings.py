@@ -59,7 +59,7 @@ class EnvSettings(Section):
     all_actions: bool = setting(True, "Atari: all 18 actions, not the game's minimal set")
     life_is_episode: bool = setting(False, "Atari: a lost life is terminal for learning; scores stay whole games'")
     fire: bool = setting(False, "Atari: press FIRE at each start, in games that have it")
-    crop: bool = setting(False, "Atari: keep only rows 34-193, the playing field of Breakout and Pong")
+    crop: bool = setting(False, "Breakout and Pong: keep only the playing field, rows 34-193")
 
 
 class EvalSettings(Section):

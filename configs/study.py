@@ -46,6 +46,9 @@ class Study(BaseModel):
             raise BadInput(f"The study has {count:,} runs, and the limit is {MAX_RUNS:,}. Split it.")
         games = [flatten({"game": game} if isinstance(game, str) else game) for game in self.games]
         shared = flatten(self.settings)
+        for name in overrides.keys() - {"game"}:
+            if any(name in game for game in games):
+                raise BadInput(f"The study varies {name} between its games. To change that, edit a copy of its file.")
         cells: dict[Path, Settings] = {}
         for game, (name, method) in product(games, self.methods.items()):
             path = Path(
@@ -69,19 +72,21 @@ class Study(BaseModel):
         ]
 
     def _settings(self, name: str, own: Values, shared: Values, overrides: Values) -> Settings:
-        """From the weakest: the preset, the shared settings, the method's and game's own, `small`, the overrides."""
+        """From the weakest: the preset, the shared settings, `small`, the method's and game's own, the overrides."""
         if "preset" not in own:
             raise BadInput(f'The method {name} needs a preset, such as preset = "explore".')
         try:
-            settings = load(str(own.pop("preset")))
-            has = {entry.name for entry in settings.entries()} | own.keys()
-            takes_any = is_users_kind((shared | own | overrides).get("bonus.kind"))
-            shared, overrides = (
-                {k: v for k, v in values.items() if k in has or (takes_any and k.startswith("bonus."))}
-                for values in (shared, overrides)
-            )
-            settings = adjust(adjust(settings, shared), own | (_small(settings) if self.small else {}))
-            return adjust(settings, overrides | {"label": name})
+            preset = load(str(own.pop("preset")))
+            has = flatten(preset.model_dump())
+            kind = (has | shared | own | overrides).get("bonus.kind")
+
+            def applies(name: str) -> bool:
+                if name.startswith("bonus.") and is_users_kind(kind):
+                    return True
+                return name in has and (name, kind) != ("bonus.scale", "none")
+
+            shared, overrides = ({k: v for k, v in values.items() if applies(k)} for values in (shared, overrides))
+            return adjust(preset, shared | (_small(preset) if self.small else {}) | own | overrides | {"label": name})
         except BadInput as error:
             raise BadInput(f"Method {name}: {error}") from None
 
@@ -95,8 +100,7 @@ def load_study(source: str | Path, overrides: Mapping[str, Any]) -> tuple[Study,
     values = flatten(overrides)
     own = {name: values.pop(name) for name in Study.model_fields if name in values}
     chosen = _names(own.pop("methods")) if "methods" in own else None
-    if "games" in own:
-        own["games"] = _names(own["games"])
+    games = _names(own.pop("games")) if "games" in own else None
     try:
         study = Study.model_validate(read_toml(STUDIES.get(str(source), Path(source))) | own)
     except ValidationError as error:
@@ -106,6 +110,11 @@ def load_study(source: str | Path, overrides: Mapping[str, Any]) -> tuple[Study,
     for name in chosen or []:
         if name not in study.methods:
             raise BadInput(f"The study has no method '{name}'. Choose from {', '.join(study.methods)}.")
+    if games:  # each under every condition that the study has
+        conditions = {
+            str(c): c for c in (game | {"game": ""} if isinstance(game, dict) else {"game": ""} for game in study.games)
+        }
+        study.games = [condition | {"game": game} for game in games for condition in conditions.values()]
     study.methods = {name: study.methods[name] for name in chosen or study.methods}
     return study, study.trials(values)
 

@@ -3,6 +3,7 @@
 On a CPU the same code runs as it is written, and needs no compiler.
 """
 
+import gc
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from actors.policies.base import choose_dtype
-from configs.errors import BadInput
+from configs.errors import BadInput, RunFailed
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -94,8 +95,10 @@ class FastPath:
 def restoring(module: nn.Module) -> Iterator[None]:
     """Undoes, in place, whatever the block does to a module's state."""
     saved = {name: value.clone() if isinstance(value, Tensor) else value for name, value in module.state_dict().items()}
-    yield
-    module.load_state_dict(saved)
+    try:
+        yield
+    finally:
+        module.load_state_dict(saved)
 
 
 class _Graph(Generic[T]):
@@ -108,7 +111,11 @@ class _Graph(Generic[T]):
     def __call__(self, *inputs: Tensor) -> T:
         if self.graph is None:
             self.inputs = [tensor.to(self.device, copy=True) for tensor in inputs]
-            self.graph = self._record()
+            try:
+                self.graph = self._record()
+            except Exception as error:  # most often the compiler's
+                mend = "It needs a C compiler and Python's headers. `capture=false` does without, far more slowly."
+                raise RunFailed(f"The update could not be compiled and captured: {error}\n{mend}") from error
         for buffer, tensor in zip(self.inputs, inputs, strict=True):
             buffer.copy_(tensor, non_blocking=True)
         self.graph.replay()
@@ -122,6 +129,7 @@ class _Graph(Generic[T]):
                 for _ in range(WARM_UP_CALLS):
                     self.update(*self.inputs)
             torch.cuda.synchronize()
+        gc.collect()  # an earlier learner's graph must not be freed during this capture
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=stream):
             self.result = self.update(*self.inputs)

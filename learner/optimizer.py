@@ -1,5 +1,6 @@
 """Optimisers that clip, and whose whole state is buffers: fixed in memory for a CUDA graph, and saved like weights."""
 
+import math
 from abc import ABC, abstractmethod
 
 import torch
@@ -42,7 +43,13 @@ class Optimizer(nn.Module, ABC):
 
 class Adam(Optimizer):
     def __init__(
-        self, trained: nn.Module, lr: float, clip: float, decay: float = 0.0, eps: float = 1e-5, amsgrad: bool = False
+        self,
+        trained: nn.Module,
+        lr: float,
+        clip: float = math.inf,
+        decay: float = 0.0,
+        eps: float = 1e-5,
+        amsgrad: bool = False,
     ) -> None:
         """`decay` is the share by which weights shrink each step, whatever the rate."""
         super().__init__(trained, lr, clip, ["mean", "square"] + ["peak"] * amsgrad)

@@ -15,7 +15,7 @@ import psutil
 import redis
 
 from configs.errors import BadInput, RunFailed
-from replay.store import connect
+from replay.store import Store, connect
 
 # Becomes the server ($0), beside a watcher that ends it and removes its folder ($1) when our end of the pipe closes.
 # So nothing is left however this process dies.
@@ -28,17 +28,19 @@ class Server:
     def __init__(self, url: str) -> None:
         self.url = url
 
-    def free_bytes(self) -> float:
-        """How much the replay may take. Raises BadInput if the server cannot be used."""
+    def free_bytes(self, name: str | None = None) -> float:
+        """How much a replay may take, with what its old keys hold. Raises BadInput if the server cannot be used."""
         try:
             with connect(self.url) as client:
                 client.eval("return 1", 0)
                 memory = client.info("memory")
+                own = name and client.memory_usage(Store(self.url, name).chunks, samples=1000)
         except ValueError:
             raise BadInput("The Redis URL is not valid. Write it as redis://:PASSWORD@HOST:PORT.") from None
         except redis.RedisError as error:
             raise BadInput(f"Cannot use the Redis at that URL: {error} Check its address and password.") from None
-        return (memory.get("maxmemory") or memory.get("total_system_memory") or float("inf")) - memory["used_memory"]
+        limit = memory.get("maxmemory") or memory.get("total_system_memory") or float("inf")
+        return limit - memory["used_memory"] + (own or 0)
 
     def ensure_running(self) -> None:
         """Nothing to do: we can only wait for it."""
@@ -75,7 +77,7 @@ class OwnServer(Server):
             self.listen = [f"bind {host}", f"port {port}"]
             super().__init__(f"redis://:{self.password}@{f'[{host}]' if ipv6 else host}:{port}")
 
-    def free_bytes(self) -> float:
+    def free_bytes(self, name: str | None = None) -> float:
         limit = Path("/sys/fs/cgroup/memory.max")  # a container's share
         allowed = limit.read_text().strip() if limit.exists() else "max"
         return min(psutil.virtual_memory().available, float("inf") if allowed == "max" else int(allowed))

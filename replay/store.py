@@ -54,7 +54,7 @@ class Store(Outlet):
         """Stores a parcel whose payload is compressed."""
         worker, number, tally, payload = parcel
         pairs = [part for env, data in enumerate(payload) for part in (chunk_key(worker, number, env), data)]
-        header = KEY_LIFETIME, worker, number, f"{worker}.{number}.{len(payload)}", tally.model_dump_json()
+        header = KEY_LIFETIME, worker, number, _label(parcel), tally.model_dump_json()
         self.client.eval(APPEND, 3, self.chunks, self.inbox, self.heads, *header, *pairs)
 
     def unread(self) -> list[Parcel]:
@@ -69,7 +69,7 @@ class Store(Outlet):
     def settle(self, read: list[Parcel], evicted: list[str]) -> None:
         """Takes parcels out of the inbox, and chunks out of the replay."""
         if read:
-            self.client.hdel(self.inbox, *(f"{parcel.worker}.{parcel.number}.{len(parcel.payload)}" for parcel in read))
+            self.client.hdel(self.inbox, *map(_label, read))
         if evicted:
             self.client.hdel(self.chunks, *evicted)
 
@@ -86,6 +86,10 @@ class Store(Outlet):
 
     def clear(self) -> None:
         self.client.unlink(self.chunks, self.inbox, self.heads)
+
+
+def _label(parcel: Parcel) -> str:
+    return f"{parcel.worker}.{parcel.number}.{len(parcel.payload)}"
 
 
 def connect(url: str) -> Any:

@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from configs.errors import BadInput, RunFailed
     from learner.bonuses.frame import FrameBonus, Frames
     from learner.bonuses.latent import LatentBonus, Transitions
+    from learner.optimizer import Adam
     from tanken.agent import Agent
 
 __all__ = [
+    "Adam",
     "Agent",
     "BadInput",
     "FrameBonus",
@@ -32,6 +34,7 @@ __all__ = [
 
 _HOMES = {
     "tanken.agent": ["Agent"],
+    "learner.optimizer": ["Adam"],
     "configs.errors": ["BadInput", "RunFailed"],
     "learner.bonuses.frame": ["FrameBonus", "Frames"],
     "learner.bonuses.latent": ["LatentBonus", "Transitions"],

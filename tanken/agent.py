@@ -35,12 +35,19 @@ class Agent:
             saved = checkpoint_file.load(self.checkpoint, "learner", "progress")
         except ValueError as error:
             raise BadInput(f"{self.checkpoint} is damaged: {error}. Choose another checkpoint.") from None
-        self.learner_state, self.frames = saved["learner"], saved["progress"]["frames"]
+        self._saved, self.frames = saved["learner"], saved["progress"]["frames"]
         with torch.random.fork_rng(devices=[]):
             self.policy = ALGORITHMS[self.settings.algorithm].policy(self.settings, self.task)
-        self.policy.load_state_dict({name: self.learner_state[f"policy.{name}"] for name in self.policy.state_dict()})
-        self.policy.version = self.learner_state["_extra_state"]
+        self.load_into(self.policy, "policy.")
+        self.policy.version = self._saved["_extra_state"]
         self.reset()
+
+    def load_into(self, module: torch.nn.Module, prefix: str = "") -> None:
+        """Gives the learner, or its part under `prefix`, the checkpoint's state."""
+        try:
+            module.load_state_dict({k.removeprefix(prefix): v for k, v in self._saved.items() if k.startswith(prefix)})
+        except RuntimeError as error:
+            raise checkpoints.misfit(self.checkpoint, error) from None
 
     def environment(self) -> gymnasium.Env:
         """The run's game, with images as the policy expects them and the game's own rewards."""

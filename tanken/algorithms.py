@@ -14,6 +14,8 @@ from actors.policies.dreamer import DreamerPolicy
 from actors.policies.rainbow import RainbowPolicy
 from actors.task import Task
 from configs.a3c import A3CSettings
+from configs.bonus import is_users_kind
+from configs.load import adjust
 from configs.replay import ReplayedSettings
 from configs.settings import Settings
 from learner.a3c import A3CLearner
@@ -36,11 +38,12 @@ class Site(NamedTuple):
 
     redis_url: str | None = None  # the user's
     host: str | None = None  # this node's address, if workers may be on others
+    resumed: str | None = None  # the name under which a killed process may have left keys
 
 
 def plan_replay(settings: ReplayedSettings, task: Task, site: Site, prioritised: bool = False) -> OpenChannel:
     server = Server(site.redis_url) if site.redis_url else OwnServer(site.host)
-    check_fit(settings, task.row, server.free_bytes())
+    check_fit(settings, task.row, server.free_bytes(site.resumed))
     sampler = Sampler(settings.batch, settings.window)
     if prioritised:
         from replay.priorities import PrioritySampler  # numba is slow to import
@@ -80,3 +83,9 @@ def make_learner(settings: Settings, task: Task) -> Learner:
     cpu.tune(settings.threads or int(fast.on_gpu))  # beside a GPU one thread will do: the cores are for the workers
     torch.manual_seed(settings.seed)
     return ALGORITHMS[settings.algorithm].learner(settings, task, fast)
+
+
+def check_users_bonus(settings: Settings, task: Task) -> None:
+    """Raises BadInput here, for a run that will start elsewhere or later."""
+    if is_users_kind(settings.model_dump().get("bonus", {}).get("kind")):
+        make_learner(adjust(settings, {"device": "cpu"}), task)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import torch
 
-from configs.errors import BadInput
+from configs.errors import BadInput, RunFailed
 from configs.load import flatten
 from configs.settings import Settings
 from learner import checkpoint
@@ -74,6 +74,8 @@ def restore(folder: RunFolder, settings: Settings, parts: Mapping[str, Stateful]
                 part.load_state_dict(state[name])
         except BadInput:
             raise
+        except RuntimeError as error:
+            raise error if isinstance(error, RunFailed) else misfit(path, error) from None
         except ValueError as error:
             damaged[path] = error
             continue
@@ -84,3 +86,9 @@ def restore(folder: RunFolder, settings: Settings, parts: Mapping[str, Stateful]
     if damaged or (folder.metrics.exists() and folder.metrics.stat().st_size):
         reasons = "".join(f" {path.name}: {reason}." for path, reason in damaged.items())
         raise BadInput(f"{folder.checkpoints} has no whole checkpoint.{reasons} Restore one, or train anew.")
+
+
+def misfit(path: Path, error: RuntimeError) -> BadInput:
+    """For torch's refusal of a state whose names or shapes are not the network's."""
+    cause = str(error).strip().splitlines()[-1].strip()
+    return BadInput(f"{path} does not fit the networks: {cause} Undo the change to your bonus or game, or train anew.")

@@ -72,10 +72,11 @@ def submit(
     """Send a run to a Ray cluster as a job, with this folder's modules."""
     from actors.task import find_task
     from configs.load import load, parse_overrides
+    from tanken.algorithms import check_users_bonus
     from tanken.jobs import Jobs
 
     settings = load(source, parse_overrides(overrides or []))
-    find_task(settings)
+    check_users_bonus(settings, find_task(settings))
     jobs = Jobs(ray)
     job = jobs.submit(settings, out, include or [])
     print(f"Job: {job}\nDashboard: {jobs.dashboard}/#/jobs/{job}\nWatch it: tanken status {job} --ray {jobs.dashboard}")

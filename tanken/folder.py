@@ -81,8 +81,8 @@ class RunFolder:
 
     def create(self, config: str, settings: dict[str, Any]) -> None:
         self.check_unused()
-        write_whole(self.config, config)
         write_whole(self._identity, json.dumps({"format": FORMAT, "id": secrets.token_hex(8), "settings": settings}))
+        write_whole(self.config, config)
 
     @property
     def is_running(self) -> bool:

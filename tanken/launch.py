@@ -11,7 +11,8 @@ from actors.pool import MakeWorker, Pool, SerialPool
 from actors.task import Task, find_task
 from actors.worker import Assignment, Collector, Evaluator
 from configs.errors import BadInput, RunFailed
-from configs.load import adjust, dump, flatten, load
+from configs.load import adjust, check, dump, flatten, load
+from configs.replay import ReplayedSettings
 from configs.settings import Settings
 from learner.base import Learner
 from tanken import checkpoints
@@ -44,11 +45,11 @@ def train(
     folder = RunFolder(out)
     values = flatten(settings.model_dump())
     if may_resume and folder.holds_run:
-        # Only what differs from the first launch is an override, so a retried job keeps the size it was scaled to.
-        first = folder.first_settings()
-        return resume(out, {name: value for name, value in values.items() if first.get(name) != value}, ray, redis)
+        if settings.workers == folder.first_settings()["workers"]:
+            del values["workers"]  # a retried job keeps the size that it was scaled to
+        return resume(out, values, ray, redis)
     folder.check_unused()
-    with _planned(settings, ray, redis) as plan, folder.locked():
+    with _planned(settings, ray, Site(redis)) as plan, folder.locked():
         folder.create(dump(settings), values)
         return _carry_out(plan, folder)
 
@@ -57,22 +58,22 @@ def resume(run: str | Path, overrides: Mapping[str, Any], ray: str | None = None
     folder = RunFolder(run)
     folder.check_is_run()
     with folder.locked():
-        before = load(folder.config)
+        before = load(folder.config) if folder.config.exists() else check(folder.first_settings())
         settings = adjust(before, overrides)
         settings.check_unchanged(flatten(before.model_dump()))
-        with _planned(settings, ray, redis) as plan:
+        with _planned(settings, ray, Site(redis, resumed=folder.name)) as plan:
             return _carry_out(plan, folder)
 
 
 @contextmanager
-def _planned(settings: Settings, ray: str | None, redis: str | None) -> Iterator[Plan]:
+def _planned(settings: Settings, ray: str | None, site: Site) -> Iterator[Plan]:
     task, cluster = find_task(settings), None
     with ExitStack() as stack:
         if ray:
             from actors.cluster import joined_ray
 
             cluster = stack.enter_context(joined_ray(ray))
-        site = Site(redis, cluster.host if cluster and settings.workers else None)
+        site = site._replace(host=cluster.host if cluster and settings.workers else None)
         open_channel = ALGORITHMS[settings.algorithm].plan_channel(settings, task, site)
         yield Plan(settings, task, cluster, open_channel, make_learner(settings, task))
 
@@ -88,11 +89,17 @@ def _carry_out(plan: Plan, folder: RunFolder) -> Status:
 
         checkpoints.restore(folder, settings, run.parts)
         write_whole(folder.config, dump(settings))
+        if not checkpoints.kept(folder):
+            run.checkpoint()  # so that the run can be resumed however soon it is killed
         if run.finished:
             log.info("This run has played its frames. To go on, give it more: frames=N.")
         else:
             verb = f"Resuming from {run.frames:,} frames" if run.frames else "Training"
             log.info("%s: %s on %s, learner on %s.", verb, settings.algorithm, settings.game, plan.learner.device)
+            if isinstance(settings, ReplayedSettings) and settings.frames <= settings.replay.prefill * plan.task.repeat:
+                log.warning(
+                    "This run ends within its prefill, and learns nothing. Raise frames, or lower replay.prefill."
+                )
             run.report()
             if settings.workers or plan.cluster:
                 _use_ray(run, plan.cluster, stack)

@@ -184,8 +184,11 @@ class Run:
     def _log(self) -> None:
         workers = {"workers/live": len(self.collectors.members()), "workers/replaced": self.collectors.replaced}
         counters = {"frames": self.frames, "updates": self.learner.updates}
+        skipped = self._row.get("learner/skipped_steps", 0)
         self._row = counters | self.progress.metrics() | workers | self.channel.metrics() | self.learner.metrics()
         self.journal.write_metrics(self._row)
+        if (now_skipped := self._row["learner/skipped_steps"]) > skipped:
+            log.warning("%d optimiser steps so far were skipped, since their gradients were not finite.", now_skipped)
         self.report(logged=True)
 
     def _answer_users(self) -> None:

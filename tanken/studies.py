@@ -1,7 +1,6 @@
 """Carries out a study: each run is a Ray task, started when the cluster has room for it."""
 
-import os
-import sys
+import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from configs.bonus import is_users_kind
+from actors.origin import Origin
 from configs.errors import BadInput, RunFailed
 from configs.load import adjust, flatten, load
 from configs.replay import ReplayedSettings
@@ -86,7 +85,7 @@ def carry_out(study: Study, trials: list[Trial], out: Path, address: str | None 
 
     from actors.cluster import joined_ray, local_ray
 
-    stop, failed = Stop(), 0
+    stop, origin, failed = Stop(), Origin.here(), 0
     with ExitStack() as stack:
         cluster = stack.enter_context(joined_ray(address)) if address else None
         stack.enter_context(RunFolder(out).locked())
@@ -106,7 +105,7 @@ def carry_out(study: Study, trials: list[Trial], out: Path, address: str | None 
                     break
                 settings = adjust(trial.settings, {} if address else {"worker_cpus": 0})
                 call = task.options(name=str(trial.path), num_gpus=demand.gpus)
-                running[call.remote(settings, out / trial.path, Path.cwd())] = waiting.pop(0), demand
+                running[call.remote(settings, out, trial.path, origin)] = waiting.pop(0), demand
                 print(f"{trial.path}: started", flush=True)
             for call in ray.wait(list(running), timeout=1)[0]:
                 trial, _ = running.pop(call)
@@ -128,15 +127,14 @@ def _check(trials: list[Trial], local: bool) -> None:
     """Finds bad input before the first run starts. On a cluster the device and the memory are another node's."""
     from actors.task import find_task
     from learner.fast_path import choose_device
-    from tanken.algorithms import ALGORITHMS, Site, make_learner
+    from tanken.algorithms import ALGORITHMS, Site, check_users_bonus
 
     for settings in {trial.path.parent: trial.settings for trial in trials}.values():
         task = find_task(settings)
         if local:
             choose_device(settings.device)
             ALGORITHMS[settings.algorithm].plan_channel(settings, task, Site())
-        if is_users_kind(flatten(settings.model_dump()).get("bonus.kind")):
-            make_learner(adjust(settings, {"device": "cpu"}), task)
+        check_users_bonus(settings, task)
 
 
 def _resources(resources: dict[str, float], local: bool) -> Demand:
@@ -150,13 +148,14 @@ def _fits(demands: list[Demand], room: Demand) -> bool:
     return gpus <= room.gpus + 1e-6 and gigabytes <= room.gigabytes and (demands[0].gpus > 0 or cpus <= room.cpus)
 
 
-def _train(settings: Settings, out: Path, users_folder: Path) -> str:
+def _train(settings: Settings, study: Path, path: Path, origin: Origin) -> str:
     """The Ray task. What the run prints goes to a log beside its folder."""
     from tanken import launch
 
-    if users_folder.is_dir():
-        os.chdir(users_folder)
-        sys.path.append(str(users_folder))
+    if not (study / "lock").exists():
+        return f"failed: {study} is not on a disk that the node {socket.gethostname()} shares"
+    origin.enter()
+    out = study / path
     out.parent.mkdir(parents=True, exist_ok=True)
     with out.with_suffix(".log").open("a", buffering=1) as log, redirect_stdout(log):
         try:

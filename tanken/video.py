@@ -27,7 +27,7 @@ class Recorder:
         if not path.parent.is_dir():
             raise BadInput(f"There is no folder {path.parent} for the video. Make it first.")
         self.learner = make_learner(agent.settings, agent.task)
-        self.learner.load_state_dict(agent.learner_state)
+        agent.load_into(self.learner)
         self.evaluating, self.steps = agent.evaluating, 0
         self.traces: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=TRACE_STEPS))
         self.writer = imageio.get_writer(path.absolute(), fps=STEPS_PER_SECOND)
@@ -56,7 +56,7 @@ class Recorder:
 
 
 def _picture(image: np.ndarray) -> np.ndarray:
-    image = np.broadcast_to(image, (*image.shape[:2], 3))
+    image = np.broadcast_to(image[..., :3], (*image.shape[:2], 3))
     return cv2.resize(np.ascontiguousarray(image), (SIDE, SIDE), interpolation=cv2.INTER_NEAREST)
 
 

@@ -70,6 +70,11 @@ class Counter(Toy):
         return image
 
 
+class Crashing(Counter):
+    def play(self, action):
+        return os._exit(1) if self.count > 20 else super().play(action)
+
+
 class Cue(Toy):
     """Shows a side and pays for naming it, then shows nothing and pays for naming the other. Chance scores 1 of 2."""
 
@@ -139,6 +144,7 @@ gym.register("Counter-v0", Counter, kwargs={"length": 11})
 gym.register("Short-v0", Counter, kwargs={"length": 3})
 gym.register("Endless-v0", Counter)
 gym.register("Failing-v0", Counter, kwargs={"fail_at": 40})
+gym.register("Crashing-v0", Crashing)
 gym.register("Cue-v0", Cue)
 gym.register("Constant-v0", Constant, max_episode_steps=4)
 gym.register("TwoNoises-v0", TwoNoises)

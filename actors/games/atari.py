@@ -48,7 +48,7 @@ class AtariGame(Game):
         return Outcome(reward, over=self.ale.game_over(with_truncation=False), life_lost=self.ale.lives() < lives)
 
     def image(self) -> np.ndarray:
-        screens = self.screens[:, 34:194] if self.settings.crop else self.screens
+        screens = self.screens[:, 34:194] if self.settings.crop and self.rom in ("breakout", "pong") else self.screens
         return resize(np.maximum(screens[0], screens[1]), self.settings.size)
 
     def screen(self) -> np.ndarray:

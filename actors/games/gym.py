@@ -10,7 +10,7 @@ from actors.games.base import Game, Outcome, resize
 from configs.errors import BadInput
 from configs.settings import EnvSettings
 
-CHANNELS = (1, 3, 4)  # grey, RGB, RGBA
+CHANNELS = (1, 3, 4)  # grey, RGB, and RGBA or a stack of frames
 
 
 class GymGame(Game):
@@ -48,8 +48,8 @@ class GymGame(Game):
             image = image.transpose(1, 2, 0)
         if (image.dtype, self.low, self.high) != (np.uint8, 0, 255):
             image = np.rint((image - self.low) * (255 / (self.high - self.low))).clip(0, 255).astype(np.uint8)
-        image = resize(np.ascontiguousarray(image[..., :3]), self.settings.size)
-        if self.settings.grey and image.shape[2] == 3:
+        image = resize(np.ascontiguousarray(image), self.settings.size)
+        if self.settings.grey and image.shape[2] > 1:
             return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)[..., None]
         return image
 

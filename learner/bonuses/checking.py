@@ -1,11 +1,13 @@
-"""Tries a user's latent bonus before a run starts, so that its faults get a message and not a traceback hours later."""
+"""Tries a user's bonus before a run starts, so that its faults get a message and not a traceback hours later."""
 
 import copy
 import logging
+from collections.abc import Callable
 
 import torch
 
 from configs.errors import BadInput
+from learner.bonuses.frame import FrameBonus, Frames
 from learner.bonuses.latent import LatentBonus, Transitions
 from learner.fast_path import FastPath
 
@@ -17,14 +19,8 @@ ROWS = 6
 def check_latent_bonus(bonus: LatentBonus, fast: FastPath) -> None:
     name = type(bonus).__name__
     with torch.random.fork_rng(devices=[]):
-        try:
-            with torch.autocast("cpu", fast.dtype, enabled=fast.dtype != torch.float32):
-                results = _call(copy.deepcopy(bonus), "cpu", fast.dtype)
-        except Exception as error:  # the user's own code
-            raise BadInput(f"{name} fails on a trial batch: {type(error).__name__}: {error}") from error
-        for method, result in zip(("reward", "loss"), results, strict=True):
-            if (shape := getattr(result, "shape", None)) != (ROWS,):
-                raise BadInput(f"{name}.{method} must return one number for each of N steps, not {shape} for {ROWS}.")
+        with torch.autocast("cpu", fast.dtype, enabled=fast.dtype != torch.float32):
+            _try(name, lambda: _call(copy.deepcopy(bonus), "cpu", fast.dtype))
         reason = _why_not_captured(bonus)
     if reason and fast.captures:
         raise BadInput(f"{name} cannot be captured in a CUDA graph: {reason}. Mend it, or set capture=false.")
@@ -32,12 +28,32 @@ def check_latent_bonus(bonus: LatentBonus, fast: FastPath) -> None:
         log.warning("%s runs here, but cannot be captured in a CUDA graph: %s.", name, reason)
 
 
-def _call(bonus: LatentBonus, device: str, dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
+def check_frame_bonus(bonus: FrameBonus) -> None:
+    name = type(bonus).__name__
+    if any(isinstance(value, torch.optim.Optimizer) for value in vars(bonus).values()):
+        raise BadInput(f"{name} has an optimiser of torch's, which checkpoints would leave out. Use tanken.Adam.")
+    images = torch.zeros(ROWS, *bonus.task.image_shape, dtype=torch.uint8)
+    frames = Frames(images, torch.zeros(ROWS, dtype=torch.long), images, torch.zeros(ROWS, dtype=torch.bool))
+    with torch.random.fork_rng(devices=[]):
+        _try(name, lambda: {"observe": copy.deepcopy(bonus).observe(frames)})
+
+
+def _try(name: str, call: Callable[[], dict[str, torch.Tensor]]) -> None:
+    try:
+        results = call()
+    except Exception as error:  # the user's own code
+        raise BadInput(f"{name} fails on a trial batch: {type(error).__name__}: {error}") from error
+    for method, result in results.items():
+        if (shape := getattr(result, "shape", None)) != (ROWS,):
+            raise BadInput(f"{name}.{method} must return one number for each of N steps, not {shape} for {ROWS}.")
+
+
+def _call(bonus: LatentBonus, device: str, dtype: torch.dtype) -> dict[str, torch.Tensor]:
     sizes = bonus.size.features, bonus.actions, bonus.size.features
     steps = Transitions(*(torch.zeros(ROWS, size, device=device, dtype=dtype) for size in sizes))
     with torch.no_grad():
         reward = bonus.reward(steps)
-    return reward, bonus.loss(steps, torch.ones(ROWS, device=device))
+    return {"reward": reward, "loss": bonus.loss(steps, torch.ones(ROWS, device=device))}
 
 
 def _why_not_captured(bonus: LatentBonus) -> str | None:

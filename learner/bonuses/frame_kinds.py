@@ -2,6 +2,7 @@
 
 from actors.task import Task
 from configs.rainbow import RainbowSettings
+from learner.bonuses.checking import check_frame_bonus
 from learner.bonuses.frame import FrameBonus
 from learner.bonuses.loading import make_bonus
 
@@ -17,4 +18,7 @@ def make_frame_bonus(settings: RainbowSettings, task: Task) -> FrameBonus | None
     bonus = settings.bonus
     if bonus.kind == "none":
         return None
-    return make_bonus(KINDS.get(bonus.kind, bonus.kind), FrameBonus, bonus, bonus, task)
+    model: FrameBonus = make_bonus(KINDS.get(bonus.kind, bonus.kind), FrameBonus, bonus, bonus, task)
+    if bonus.kind not in KINDS:
+        check_frame_bonus(model)
+    return model

@@ -42,13 +42,13 @@ class MaskedNetwork(nn.Module):
 
 class PixelCNN(FrameBonus):
     batch = 4  # with many, a frame's gain comes mostly from the others and says little of its own novelty
-    steps: Tensor
+    seen: Tensor
 
     def __init__(self, settings: FrameBonusSettings, task: Task) -> None:
         super().__init__(settings, task)
         self.network = MaskedNetwork()
         self.optimizer = RMSprop(self.network, settings.lr, math.inf, smoothing=0.95, eps=1e-4, momentum=0.9)
-        self.register_buffer("steps", torch.zeros((), dtype=torch.long))
+        self.register_buffer("seen", torch.zeros((), dtype=torch.long))
 
     def log_probability(self, levels: Tensor) -> Tensor:
         return self.network(levels).gather(-1, levels[..., None]).sum((1, 2, 3))
@@ -58,6 +58,6 @@ class PixelCNN(FrameBonus):
         before = self.log_probability(levels)
         (-before.mean() / levels[0].numel()).backward()
         self.optimizer.step()
-        self.steps += 1
+        self.seen += len(levels)
         with torch.no_grad():
-            return pseudo_count_bonus((self.log_probability(levels) - before) * GAIN_DECAY / self.steps.sqrt())
+            return pseudo_count_bonus((self.log_probability(levels) - before) * GAIN_DECAY / self.seen.sqrt())

@@ -1,7 +1,6 @@
 """Composes latent bonuses: every `bonus.kind` of Dreamer is a scaled product of some factors."""
 
-import math
-
+import torch
 from torch import Tensor, nn
 
 from configs.dreamer import DreamerSettings
@@ -34,8 +33,7 @@ class Product(nn.Module):
 
     def reward(self, steps: Transitions) -> tuple[Tensor, Metrics]:
         factors = {name: factor.reward(steps).float() for name, factor in self.factors.items()}
-        first, *others = factors.values()
-        reward = math.prod(others, start=self.scale * first)
+        reward = self.scale * torch.stack(list(factors.values())).prod(0)
         return reward, {f"bonus/{name}": value.mean() for name, value in (factors | {"reward": reward}).items()}
 
     def losses(self, steps: Transitions, kl: Tensor) -> Metrics:

@@ -73,6 +73,8 @@ class DreamerLearner(Learner):
 
         with self.fast.autocast():
             loss, kl, model_metrics = self._model_loss(latent, logits, rows)
+            if list(self.bonus.buffers()):  # a user's bonus may write what the explorer's stream is reading
+                self.fast.join()
             bonus_losses = self._bonus_losses(replayed, kl) if self.bonus.factors else {}
         sum(bonus_losses.values(), loss).backward()
         self.fast.join()

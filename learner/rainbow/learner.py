@@ -74,7 +74,9 @@ class RainbowLearner(Learner):
         new = [field.flatten(0, 1) for field in (before, steps.action[1:].long(), steps.image[1:], steps.first[1:])]
         batches = zip(*(field.split(self.settings.bonus.batch or self.bonus.batch) for field in new), strict=True)
         bonus = torch.cat([self.bonus.observe(Frames(*batch)).detach().cpu() for batch in batches])
-        bonus = self.settings.bonus.scale * bonus.nan_to_num().view(rows[1:].shape).numpy()
+        bonus = self.settings.bonus.scale * bonus.view(rows[1:].shape).numpy()
+        if not np.isfinite(bonus).all():
+            raise FloatingPointError(f"the bonus {self.settings.bonus.kind} gave a reward that is not finite")
         self._bonuses.append(float(bonus.mean()))
 
         # Clipped to [-1, 1] with the reward, but never so as to cut off the reward's own noise.

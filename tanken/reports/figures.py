@@ -25,14 +25,17 @@ class Curves(NamedTuple):
 
     @classmethod
     def of(cls, records: list[Record], name: str) -> "Curves":
+        """Frames fall into 100 bins. Each bin that has anything gives a point, at the mean of its frames."""
         records = [record for record in records if name in record.series]
-        end = max(record.series[name][0, -1] for record in records)
-        points = min(POINTS, max(len(np.unique(record.series[name][0])) for record in records))
-        frames = np.linspace(0, end, points + 1)[1:]
-        methods = grouped(records, "method").items()
-        return cls(
-            frames, {method: np.array([_on_grid(r.series[name], frames) for r in runs]) for method, runs in methods}
-        )
+        frames = np.concatenate([record.series[name][0] for record in records])
+        width = frames.max() / POINTS
+        bins, centres = _binned(width, frames, frames, np.ones_like(frames))
+
+        def on_grid(record: Record) -> np.ndarray:
+            """Gaps are bridged, and nothing is made up beyond the run's ends."""
+            return np.interp(bins, *_binned(width, *record.series[name]), left=np.nan, right=np.nan)
+
+        return cls(centres, {m: np.array(list(map(on_grid, runs))) for m, runs in grouped(records, "method").items()})
 
     def smoothed(self) -> "Curves":
         return self._replace(
@@ -40,13 +43,10 @@ class Curves(NamedTuple):
         )
 
 
-def _on_grid(series: np.ndarray, grid: np.ndarray) -> np.ndarray:
-    """The weighted mean of what is nearest to each point. Gaps are bridged, and nothing is made up beyond the ends."""
-    frames, values, weights = series
-    nearest = np.clip(np.rint(frames / grid[0]).astype(int) - 1, 0, len(grid) - 1)
-    totals, counts = (np.bincount(nearest, part, len(grid)) for part in (values * weights, weights))
-    has = counts > 0
-    return np.interp(grid, grid[has], totals[has] / counts[has], left=np.nan, right=np.nan)
+def _binned(width: float, frames: np.ndarray, values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The bins that hold something, and the weighted mean in each."""
+    bins, members = np.unique(np.rint(frames / width), return_inverse=True)
+    return bins, np.bincount(members, values * weights) / np.bincount(members, weights)
 
 
 def over_seeds(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

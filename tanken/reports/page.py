@@ -73,9 +73,10 @@ def write_report(paths: Iterable[str | Path], out: str | Path, smooth: bool = Fa
 
 
 def _final(runs: list[Record]) -> list[dict[str, Any]]:
-    """Each method's last scores, never its best."""
+    """Each method's last scores, never its best, of the seeds that are within a tenth of its furthest."""
     rows = []
-    for method, seeds in grouped(runs, "method").items():
+    for method, all_seeds in grouped(runs, "method").items():
+        seeds = [seed for seed in all_seeds if seed.frames >= 0.9 * max(other.frames for other in all_seeds)]
         scores = [seed.last_scores["task"] for seed in seeds if "task" in seed.last_scores]
         explored = [seed.last_scores["explore"] for seed in seeds if "explore" in seed.last_scores]
         low, high = interval(scores) or (None, None)
@@ -84,7 +85,8 @@ def _final(runs: list[Record]) -> list[dict[str, Any]]:
                 "task": runs[0].task,
                 "method": method,
                 "seeds": len(scores),
-                "unfinished": sum(seed.state != "finished" for seed in seeds),
+                "left_out": len(all_seeds) - len(scores),
+                "finished": all(seed.state == "finished" for seed in seeds),
                 "least_frames": min(seed.frames for seed in seeds),
                 "most_frames": max(seed.frames for seed in seeds),
                 "task_score": fmean(scores) if scores else None,

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
@@ -130,3 +130,7 @@ def _tell_apart(records: list[Record]) -> None:
                     text = ", ".join(f"{name}={record.values.get(name)}" for name in names)
                     number = variants.setdefault(text, len(variants) + 1)
                     record.method += f" ({text})" if len(names) <= 3 else f" (variant {number})"
+        seen: Counter[tuple[str, int]] = Counter()
+        for record in sorted(on_task, key=lambda record: -record.frames):  # a seed that was run twice is still one seed
+            seen[key := (record.method, record.settings.seed)] += 1
+            record.method += f" (repeat {seen[key] - 1})" * (seen[key] > 1)

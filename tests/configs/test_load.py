@@ -49,6 +49,7 @@ def test_frames_in_any_usual_spelling(text):
         ("bonus=product", "no setting 'bonus'"),
         ("env.size=84", "64x64"),
         ("replay.capacity=100", "Raise it to 4096"),
+        ("bonus={kind='none',scale=1}", "no bonus to multiply"),
         ("algorithm=ppo", "no known algorithm"),
         ("game", "key=value"),
     ],

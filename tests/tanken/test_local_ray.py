@@ -172,11 +172,14 @@ def test_a_run_survives_every_fault_and_is_resumed_after_its_own_death(tmp_path)
     assert lines(out / "metrics.jsonl")[-1]["workers/replaced"] >= 2
 
 
-def test_when_every_worker_fails_the_run_exits_1_with_their_error(tmp_path):
-    result = tanken("train", *words(**ENDLESS, game="toys:Failing-v0", workers=2), "--out", tmp_path / "run")
+@pytest.mark.parametrize(
+    ("game", "workers", "error"), [("Failing", 2, "the cartridge melted"), ("Crashing", 1, "died")]
+)
+def test_when_every_worker_fails_the_run_exits_1_with_their_error(tmp_path, game, workers, error):
+    result = tanken("train", *words(**ENDLESS, game=f"toys:{game}-v0", workers=workers), "--out", tmp_path / "run")
     assert result.returncode == 1
-    assert "RuntimeError: the cartridge melted" in result.stderr
-    assert "the cartridge melted" in tanken("status", tmp_path / "run").stdout
+    assert error in result.stderr.partition("keep failing")[2]
+    assert error in tanken("status", tmp_path / "run").stdout
 
 
 def test_a3c_learns_asynchronously_and_saves_on_sigterm_to_all_its_processes(tmp_path):

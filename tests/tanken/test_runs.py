@@ -139,7 +139,8 @@ def test_without_a_whole_checkpoint_resume_touches_nothing(run, tmp_path):
             return open, (str(tmp_path / "sprung"), "w")
 
     launch.train(tiny(frames=100), run)
-    torch.save(Trap(), checkpoints.kept(RunFolder(run))[0])
+    for path in checkpoints.kept(RunFolder(run)):
+        torch.save(Trap(), path)
     files = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
     with pytest.raises(BadInput, match="no whole checkpoint"):
         launch.resume(run, {"frames": 200})
@@ -155,9 +156,17 @@ def test_a_failed_save_leaves_the_last_checkpoint(run, monkeypatch):
     monkeypatch.setattr(checkpoint, "_sync", fail)
     with pytest.raises(RunFailed, match=r"No space left.*tanken resume"):
         launch.resume(run, {"frames": 200})
-    assert len(list((run / "checkpoints").iterdir())) == 1
+    assert len(list((run / "checkpoints").iterdir())) == 2
     assert saved(run, "progress")["progress"]["frames"] == first["frames"]
     assert RunFolder(run).status()["state"] == "failed"
+
+
+def test_a_run_that_dies_before_its_first_timed_checkpoint_starts_again(run):
+    with pytest.raises(RuntimeError, match="melted"):
+        launch.train(tiny(game="toys:Failing-v0", frames=1000, log_seconds=1e-6, env__reward="raw"), run)
+    assert lines(run / "metrics.jsonl")[-1]["frames"] > 50
+    assert launch.resume(run, {"frames": 20})["frames"] == lines(run / "metrics.jsonl")[-1]["frames"] < 50
+    check_every_step_once(run)
 
 
 def test_old_replay_files_go_once_no_checkpoint_needs_them(run):
@@ -186,9 +195,9 @@ def test_a_later_format_is_refused(run):
 
 def test_a_retry_goes_on_and_another_run_is_refused(run):
     launch.train(tiny(frames=100), run, may_resume=True)
-    launch.resume(run, {"frames": 150, "envs_per_worker": 3})
-    assert launch.train(tiny(frames=200), run, may_resume=True)["frames"] >= 200
-    assert load(run / "config.toml").envs_per_worker == 3
+    assert launch.train(tiny(frames=200, envs_per_worker=3), run, may_resume=True)["frames"] >= 200
+    launch.train(tiny(frames=100), run, may_resume=True)
+    assert load(run / "config.toml") == tiny(frames=100)
     with pytest.raises(BadInput, match="seed cannot change"):
         launch.train(tiny(seed=5), run, may_resume=True)
 

@@ -1,0 +1,67 @@
+import pytest
+
+from configs.errors import BadInput
+from configs.load import parse_overrides
+from configs.study import load_study
+
+
+def trials(source, *words):
+    return load_study(source, parse_overrides(words))[1]
+
+
+@pytest.mark.parametrize(("name", "runs"), [("hard-exploration", 110), ("noisy-tv", 20), ("reward-noise", 30)])
+def test_the_shipped_studies_have_a_folder_for_each_run(name, runs):
+    for small in ("false", "true"):
+        assert len({trial.path for trial in trials(name, f"small={small}")}) == runs
+
+
+def test_the_methods_have_the_papers_settings():
+    methods = {t.settings.label: t.settings for t in trials("hard-exploration", "seeds=1", "games=Gravitar")}
+    scales = {name: s.bonus.scale for name, s in methods.items() if s.algorithm == "dreamer"}
+    assert scales == {"product": 0.1, "curiosity": 0.1, "novelty": 0.06, "plan2explore": 1e-4, "dreamer": 0}
+    assert (methods["novelty"].gamma, methods["novelty"].batch, methods["rainbow-cts"].frames) == (0.999, 50, 10**7)
+
+
+def test_an_override_reaches_every_method_that_has_the_setting():
+    words = "methods=product,rainbow", "games=Pong", "seeds=2", "small=true", "frames=1e3", "model.deter=7"
+    runs = trials("hard-exploration", *words)
+    assert [str(run.path) for run in runs] == [f"Pong/{m}/seed-{s}" for s in (0, 1) for m in ("product", "rainbow")]
+    assert [(run.settings.seed, run.settings.frames) for run in runs] == [(0, 1000), (0, 1000), (1, 1000), (1, 1000)]
+    assert (runs[0].settings.model.deter, runs[0].settings.model.depth, runs[0].settings.gamma) == (7, 8, 0.999)
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("frmes=5", "Did you mean frames"),
+        ("seed=1", "Use seeds=N"),
+        ("env.noisy_action=false", "varies env.noisy_action"),
+        ("seeds=0", "greater than or equal to 1"),
+        ("seeds=9999", "the limit is 10,000"),
+        ("methods=rnd", "Choose from product, curiosity"),
+        ("games=Pong,pong", "share the folder"),
+        ("gamma=2", "Method product: gamma=2 is refused"),
+    ],
+)
+def test_a_bad_override_is_refused(word, message):
+    with pytest.raises(BadInput, match=message):
+        trials("noisy-tv", word)
+
+
+def test_other_games_keep_the_studys_conditions():
+    runs = trials("noisy-tv", "games=Pong", "seeds=1", "methods=product")
+    assert [(run.settings.game, run.settings.env.noisy_action) for run in runs] == [("Pong", False), ("Pong", True)]
+
+
+def test_small_and_shared_settings_keep_what_the_methods_differ_in(tmp_path):
+    methods = 'a = { preset = "explore", train.entropy = 0.5, bonus.kind = "novelty" }\nb = { preset = "dreamer" }'
+    (tmp_path / "s.toml").write_text(f'games = ["Pong"]\nseeds = 1\nsettings.bonus.scale = 7\n[methods]\n{methods}')
+    a, b = (trial.settings for trial in trials(tmp_path / "s.toml", "small=true"))
+    assert (a.train.entropy, a.bonus.scale, b.train.entropy, b.bonus.scale) == (0.5, 7, 1e-3, 0)
+
+
+def test_a_users_names_stay_inside_the_studys_folder(tmp_path):
+    text = '\ufeffgames = ["ALE/Pong-v5"]\r\nseeds = 1\r\n[methods."../../é b"]\r\npreset = "explore"\r\n'
+    (tmp_path / "study.toml").write_bytes(text.encode())
+    (trial,) = trials(tmp_path / "study.toml")
+    assert (str(trial.path), trial.settings.label) == ("ALE-Pong-v5/é-b/seed-0", "../../é b")

@@ -1,0 +1,108 @@
+import pytest
+import torch
+from helpers import TESTS, lines, saved, stored, tiny
+
+import tanken
+from actors.task import find_task
+from learner.bonuses.checking import check_latent_bonus
+from learner.fast_path import FastPath
+from tanken import launch
+from tanken.algorithms import make_learner
+
+
+@pytest.fixture(autouse=True)
+def _examples(monkeypatch):
+    monkeypatch.syspath_prepend(TESTS.parent / "examples")
+
+
+class Plain(tanken.LatentBonus):
+    def reward(self, steps):
+        return steps.after.mean(-1)
+
+    def loss(self, steps, kl):
+        return 0 * kl
+
+
+class ReadsAValue(Plain):
+    def reward(self, steps):
+        return steps.after.mean(-1) / max(1, steps.after.max().item())
+
+
+class MakesAHostTensor(Plain):
+    def reward(self, steps):
+        return steps.after.mean(-1) + torch.rand(len(steps.after))
+
+
+class Counts(Plain):
+    calls = 0
+
+    def loss(self, steps, kl):
+        self.calls += 1
+        return 0 * kl
+
+
+class Averages(Plain):
+    def reward(self, steps):
+        return steps.after.mean()
+
+
+class Brightness(tanken.FrameBonus):
+    def observe(self, frames):
+        return torch.full(frames.first.shape, 0.25)
+
+
+def test_the_example_is_trained_logged_and_checkpointed_with_its_own_settings(tmp_path, capsys):
+    launch.train(tiny(frames=100, bonus__kind="my_bonus:Surprise", bonus__units=7), tmp_path)
+    before = saved(tmp_path, "learner")["learner"]["bonus.networks.surprise.model.0.weight"]
+    launch.resume(tmp_path, {"frames": 200})
+    after = saved(tmp_path, "learner")["learner"]["bonus.networks.surprise.model.0.weight"]
+    assert len(after) == 7
+    assert 0 < (after - before).abs().max() < 1e-3
+    assert lines(tmp_path / "metrics.jsonl")[-1].keys() >= {"bonus/surprise", "bonus/surprise_loss"}
+
+
+def test_a_bonus_that_was_edited_does_not_resume(tmp_path, monkeypatch):
+    launch.train(tiny(frames=20, bonus__kind="my_bonus:Surprise"), tmp_path)
+    monkeypatch.setattr("my_bonus.Surprise.__init__.__defaults__", (5,))
+    with pytest.raises(tanken.BadInput, match="does not fit the networks: size mismatch"):
+        launch.resume(tmp_path, {"frames": 200})
+
+
+def test_a_frame_bonus_is_added_to_the_stored_rewards(tmp_path):
+    kind = f"{__name__}:Brightness"
+    launch.train(tiny("rainbow", game="toys:Maze-v0", frames=40, bonus__kind=kind, bonus__scale=2), tmp_path)
+    assert (stored(tmp_path)[1]["reward"] == 0.5).all()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"bonus__kind": "no_module:Surprise"}, "No module named"),
+        ({"bonus__kind": "my_bonus:Suprise"}, "no attribute 'Suprise'"),
+        ({"bonus__kind": f"{__name__}:Brightness"}, "subclass of tanken.LatentBonus"),
+        ({"bonus__kind": "my_bonus:Surprise", "bonus__unit": 3}, "Did you mean bonus.units"),
+        ({"bonus__kind": "my_bonus:Surprise", "bonus__units": 0.5}, "bonus.units=0.5 is refused"),
+        ({"bonus__kind": f"{__name__}:Averages"}, "one number for each"),
+    ],
+)
+def test_a_faulty_bonus_is_refused(changes, message):
+    with pytest.raises(tanken.BadInput, match=message):
+        make_learner(settings := tiny(**changes), find_task(settings))
+
+
+@pytest.mark.parametrize(
+    ("kind", "reason"),
+    [
+        (ReadsAValue, "reads a tensor's value"),
+        (MakesAHostTensor, "without the device"),
+        (Counts, "assigns to self.calls"),
+    ],
+)
+def test_a_bonus_that_cannot_be_captured_is_told_why(kind, reason, caplog):
+    fast, size = FastPath(torch.device("cpu"), "float32", capture=True), tiny().model
+    check_latent_bonus(kind(size, 3), fast)
+    assert reason in caplog.text
+    fast.captures = True  # as on a GPU
+    check_latent_bonus(Plain(size, 3), fast)
+    with pytest.raises(tanken.BadInput, match=f"{reason}.*capture=false"):
+        check_latent_bonus(kind(size, 3), fast)

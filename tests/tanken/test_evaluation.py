@@ -1,0 +1,57 @@
+import json
+
+import imageio.v2 as imageio
+import numpy as np
+import pytest
+import torch
+from helpers import environment, overrides, saved
+from helpers import tanken as command
+
+import tanken
+from learner import checkpoint
+
+
+def train(out, preset="explore", **changes):
+    return tanken.train(preset, out, **overrides(preset, **{"frames": 100} | changes))
+
+
+def test_eval_repeats_for_a_seed_without_ray_or_redis(tmp_path):
+    train(run := tmp_path / "run")
+    (tmp_path / "ray.py").write_text("raise SystemExit('Ray was imported')")
+    env = environment(PATH="")
+    env["PYTHONPATH"] += f":{tmp_path}"
+    result = json.loads(command("eval", run, "--episodes", 5, "--seed", 3, "--json", env=env).stdout)
+    assert len(result["scores"]) == 5
+    assert result["interval"][0] <= result["mean"] == np.mean(result["scores"]) <= result["interval"][1]
+    assert tanken.evaluate(run, 5, seed=3)["scores"] == result["scores"] != tanken.evaluate(run, 5, seed=4)["scores"]
+
+
+def test_either_policy_and_any_kept_checkpoint(tmp_path):
+    first = train(tmp_path)
+    state, path = saved(tmp_path), tanken.load(tmp_path).checkpoint
+    for role, action in {"task": 3, "explore": 1}.items():
+        state["learner"][f"policy.actors.{role}.layers.1.bias"] = 1e3 * (torch.arange(4) == action)
+    checkpoint.save(state, path)
+    last = tanken.resume(tmp_path, frames=200)
+    assert [tanken.evaluate(tmp_path, 2, policy=policy)["mean"] for policy in ("task", "explore")] == [44, 22]
+    assert tanken.evaluate(tmp_path, 1)["frames"] == last["frames"]
+    assert tanken.evaluate(tmp_path, 1, checkpoint=first["frames"])["frames"] == first["frames"]
+    with pytest.raises(tanken.BadInput, match=f"Those kept are at {first['frames']}, {last['frames']} frames"):
+        tanken.load(tmp_path, checkpoint=5)
+
+    agent = tanken.load(tmp_path)
+    env = agent.environment()
+    image, rewards, over = env.reset(seed=0)[0], [], False
+    while not over:
+        image, reward, over, _, _ = env.step(agent.act(image))
+        rewards.append(reward)
+    assert rewards == [4] * 11
+
+
+@pytest.mark.parametrize(("preset", "panels"), [("explore", 6), ("a3c-variance", 5), ("rainbow", 2)])
+def test_a_video_shows_the_episode_and_does_not_change_it(tmp_path, preset, panels):
+    train(run := tmp_path / "run", preset)
+    video = tmp_path / "-é video.mp4"
+    assert tanken.evaluate(run, 3, policy="explore", video=video) == tanken.evaluate(run, 3, policy="explore")
+    frames = imageio.mimread(video)
+    assert (len(frames), frames[0].shape) == (11, (288, 256 * panels, 3))
