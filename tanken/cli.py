@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` and `status` answer at once."""
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -207,6 +208,7 @@ def _ask(dashboard: str, *words: str) -> str:
 
 def main() -> None:
     sys.path.append(str(Path.cwd()))  # for the user's own modules; last, so that none can hide ours
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # torch's idle threads would spin on the workers' cores
     try:
         app(prog_name="tanken")
     except (BadInput, RunFailed) as error:

@@ -5,6 +5,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import torch
+
 from actors.worker import Assignment, Evaluator
 from configs.errors import BadInput
 from configs.load import adjust
@@ -21,6 +23,8 @@ def evaluate(agent: Agent, episodes: int, seed: int, video: str | Path | None) -
         raise BadInput(f"Give 1 to {MAX_EPISODES} episodes, and a seed of 0 or more.")
     settings = adjust(agent.settings, {"eval.episodes": episodes})
     with ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)  # more only wait for each other on such small batches, and would change the rounding
         watch = None
         if video is not None:
             from tanken.video import Recorder

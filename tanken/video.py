@@ -46,7 +46,7 @@ class Recorder:
                 self.traces[name].append(float(view))
                 panels[f"{name} {float(view):.3g}"] = _trace(self.traces[name])
             elif view.dim() == 2:
-                panels[f"{name} {view.min():.2f} to {view.max():.2f}"] = _heat(view.numpy(), seen)
+                panels[f"{name} {view.min():.4g} to {view.max():.4g}"] = _heat(view.numpy(), seen)
             else:
                 panels[name] = _picture(view.numpy())
         self.writer.append_data(np.hstack([_captioned(panel, name) for name, panel in panels.items()]))
