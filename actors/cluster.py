@@ -69,9 +69,6 @@ def local_ray(dashboard: bool, on_sigterm: Callable[[], None]) -> Iterator[Clust
     if ray.is_initialized():
         raise BadInput('This process is connected to Ray already. To use that cluster, pass ray="auto".')
     with private_home() as home:
-        # Prometheus takes a wildcard only in the last part of a path.
-        targets = home.with_suffix(".json")
-        targets.symlink_to(home / "prom_metrics_service_discovery.json")
         try:
             try:
                 with patch.dict(os.environ, HOME=str(home), PYTHONUSERBASE=site.getuserbase()):
@@ -82,7 +79,6 @@ def local_ray(dashboard: bool, on_sigterm: Callable[[], None]) -> Iterator[Clust
             yield cluster
         finally:
             ray.shutdown(wait_for_processes=True)
-            targets.unlink()
 
 
 @contextmanager

@@ -1,10 +1,11 @@
-# Run on the head node, where Ray keeps the list of every node's metrics port:
-#   prometheus --config.file=deploy/prometheus.yml --web.listen-address=127.0.0.1:9090
+# The paths are relative to this file: copy it into Ray's temporary folder, beside a file `token`. See docs/deploy.md.
 global:
   scrape_interval: 10s
 
 scrape_configs:
   - job_name: ray
+    authorization:
+      credentials_file: token # Ray's metrics ports ask for it too
     file_sd_configs:
-      - files: [/tmp/ray/prom_metrics_service_discovery.json, /tmp/tanken-ray-*.json] # a cluster; local runs
+      - files: [prom_metrics_service_discovery.json] # Ray's list of every node's metrics port
         refresh_interval: 10s # the file is a link, whose target changes unnoticed

@@ -97,7 +97,7 @@ def test_a_default_run_is_private_and_works_among_the_users_files(tmp_path):
         assert {("Worker", "worker-0.0"), ("Evaluator", "evaluator-0.0")} <= {
             (a["class_name"], a["name"]) for a in actors
         }
-        target = json.loads(Path(token).parent.with_suffix(".json").read_text())[0]["targets"][0]
+        target = json.loads(Path(token).with_name("prom_metrics_service_discovery.json").read_text())[0]["targets"][0]
         eventually(lambda: b"ray_tanken_updates{" in browser.open(f"http://{target}/metrics").read())
         assert b"run: frames" in next(Path(token).parent.glob("session_latest/logs/tanken-status.log")).read_bytes()
 
