@@ -23,17 +23,19 @@ def chunk_key(worker: int, number: int, env: int) -> str:
 
 def compress(rows: np.ndarray) -> list[bytes]:
     """One chunk's data for each environment of rows [time, environment]."""
-    compressor = zstandard.ZstdCompressor(level=1)
+    compressor = zstandard.ZstdCompressor(level=-1)  # a little larger than at level 1, and faster to decode
     return [compressor.compress(column.tobytes()) for column in rows.T]
 
 
 def assemble(windows: list[list[bytes]], skips: np.ndarray, length: int, row: np.dtype) -> np.ndarray:
     """Rows [length, window]. Each window begins `skip` rows into the first of its chunks."""
-    decompressor = zstandard.ZstdDecompressor()
-    batch = np.empty((len(windows), length * row.itemsize), np.uint8)
-    for target, chunks, skip in zip(batch, windows, skips.tolist(), strict=True):
-        with decompressor.stream_reader(b"".join(chunks), read_across_frames=True) as reader:
-            reader.seek(skip * row.itemsize)
-            if reader.readinto(target.data) != len(target):
-                raise ValueError("a chunk of the replay is cut short")
-    return batch.view(row).T
+    decompress = zstandard.ZstdDecompressor().decompress
+    batch = np.empty((len(windows), length, row.itemsize), np.uint8)  # as bytes: numpy copies records field by field
+    for wanted, chunks, skip in zip(batch, windows, skips.tolist(), strict=True):
+        for data in chunks:
+            rows = np.frombuffer(decompress(data), np.uint8).reshape(-1, row.itemsize)[skip : skip + len(wanted)]
+            wanted[: len(rows)] = rows
+            wanted, skip = wanted[len(rows) :], 0
+        if len(wanted):
+            raise ValueError("a chunk of the replay is cut short")
+    return batch.view(row)[..., 0].T

@@ -176,10 +176,10 @@ class Replay(Channel):
 
     def _prefetch(self) -> Prefetch:
         ends = self.sampler.draw(self.index, self.rng)
-        rows = self._fetcher.submit(self._fetch, self.index.locate(ends, self.sampler.length))
+        rows = self._fetcher.submit(self.fetch, self.index.locate(ends, self.sampler.length))
         return Prefetch(ends, self.sampler.weights(ends), rows)
 
-    def _fetch(self, windows: Windows) -> np.ndarray:
+    def fetch(self, windows: Windows) -> np.ndarray:
         data = iter(self.store.fetch([key for keys in windows.keys for key in keys]))
         chunks = [[next(data) for _ in keys] for keys in windows.keys]
         return assemble(chunks, windows.skips, self.sampler.length, self.row)

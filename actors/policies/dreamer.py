@@ -3,11 +3,11 @@
 from itertools import pairwise
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from actors.policies.base import Policy, State, Steps
-from actors.policies.layers import draw, glorot_convolutions
+from actors.policies.convolutions import convolve, glorot_convolutions, in_slices
+from actors.policies.layers import draw
 from actors.policies.rssm import RSSM, head
 from actors.task import Task
 from configs.dreamer import DreamerSettings
@@ -27,15 +27,13 @@ class Encoder(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         """Features [N, outputs] of images [N, 64, 64, channels]."""
-        first, *others = self.convolutions
-        weight, bias = first.get_parameter("weight"), first.get_parameter("bias")
-        # So few input channels would starve a convolution's kernels: multiply patches instead.
-        patches = centre(image).to(weight.dtype).unfold(1, 4, 2).unfold(2, 4, 2)
-        x = F.elu_(F.linear(patches.flatten(3).flatten(0, 2), weight.flatten(1), bias))
-        x = x.unflatten(0, patches.shape[:3]).permute(0, 3, 1, 2)
-        for convolution in others:
-            x = F.elu_(convolution(x))
-        return x.permute(0, 2, 3, 1).flatten(1)
+        return in_slices(self._convolve, image)
+
+    def _convolve(self, image: Tensor) -> Tensor:
+        x = centre(image).to(self.convolutions[0].get_parameter("weight").dtype)
+        for layer in self.convolutions:
+            x = convolve(x, layer)
+        return x.flatten(1)
 
 
 class DreamerPolicy(Policy):

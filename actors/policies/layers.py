@@ -18,13 +18,6 @@ def glorot(*shape: int, fans: int) -> nn.Parameter:
     return nn.Parameter(torch.empty(shape).uniform_(-limit, limit))
 
 
-def glorot_convolutions(*layers: nn.Conv2d | nn.ConvTranspose2d) -> nn.ModuleList:
-    for layer in layers:
-        nn.init.xavier_uniform_(layer.weight)
-        nn.init.zeros_(layer.get_parameter("bias"))
-    return nn.ModuleList(layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-
 def affine(x: Tensor, layer: Affine, one_hots: OneHots = None) -> Tensor:
     weight, offset = layer
     if weight.shape[1] == 1:  # in float32 even under autocast: bfloat16 would round a value of 500 to the nearest 2

@@ -5,16 +5,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from actors.policies.base import Steps
+from actors.policies.convolutions import deconvolve, glorot_convolutions, in_slices, to_pixels
 from actors.policies.dreamer import centre
-from actors.policies.layers import MLP, Dense, glorot_convolutions
+from actors.policies.layers import MLP, Dense
 from actors.policies.rssm import head
 from configs.dreamer import DreamerSettings
 from learner.base import Metrics
 
 
 class Decoder(nn.Module):
-    """Four transposed convolutions. The first and the last are computed in equal forms that run much faster."""
-
     def __init__(self, features: int, depth: int, channels: int) -> None:
         super().__init__()
         self.dense = Dense(features, 32 * depth)
@@ -23,26 +22,11 @@ class Decoder(nn.Module):
 
     def forward(self, latent: Tensor) -> Tensor:
         """Pixels [N, 64, 64, channels] from latents [N, features]."""
-        first, second, third, last = self.convolutions
-        x = F.elu(_from_one_pixel(self.dense(latent), first))
-        return _by_subpixels(F.elu_(third(F.elu_(second(x)))), last).float()
+        return in_slices(self._enlarge, deconvolve(self.dense(latent)[:, None, None], self.convolutions[0]))
 
-
-def _from_one_pixel(x: Tensor, layer: nn.Module) -> Tensor:
-    """On a 1x1 image a transposed convolution is a matrix product."""
-    weight = layer.get_parameter("weight").permute(0, 2, 3, 1)
-    x = F.linear(x, weight.flatten(1).T, layer.get_parameter("bias").repeat(25))
-    return x.unflatten(1, weight.shape[1:]).permute(0, 3, 1, 2)
-
-
-def _by_subpixels(x: Tensor, layer: nn.Module) -> Tensor:
-    """Kernel 6 at stride 2 is a plain 3x3 convolution to the 2x2 pixels that each position stands for."""
-    weight: Tensor = layer.get_parameter("weight")
-    inputs, channels = weight.shape[:2]
-    weight = weight.reshape(inputs, channels, 3, 2, 3, 2).flip(2, 4).permute(3, 5, 1, 0, 2, 4).flatten(0, 2)
-    padded = F.pad(weight, (0, 0, 0, 0, 0, 0, 0, -len(weight) % 8))  # kernels want channels in eights
-    x = F.conv2d(x, padded, padding=2).permute(0, 2, 3, 1)[..., : len(weight)]
-    return x.unflatten(3, (2, 2, channels)).transpose(2, 3).reshape(-1, 64, 64, channels) + layer.get_parameter("bias")
+    def _enlarge(self, x: Tensor) -> Tensor:
+        _, second, third, last = self.convolutions
+        return to_pixels(deconvolve(deconvolve(x, second), third), last).float()
 
 
 def kl_divergence(q: Tensor, p: Tensor) -> Tensor:

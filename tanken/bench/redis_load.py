@@ -42,15 +42,18 @@ def filled_replay(settings: Any) -> Iterator[tuple[Any, float]]:
 
 
 def sampling(name: str, preset: str, overrides: Overrides) -> Figures:
-    """Drawing, fetching and decoding a batch and taking its priorities, with no update to hide behind."""
+    """Drawing, fetching and decoding a batch and taking its priorities; and the same through the prefetching thread."""
     with filled_replay(load(preset, overrides)) as (replay, _):
         priorities = np.random.default_rng(0).random(replay.settings.batch)
 
         def sample() -> None:
-            replay.batch()
-            replay.feed_back(lambda: priorities)
+            ends = replay.sampler.draw(replay.index, replay.rng)
+            replay.sampler.weights(ends)
+            replay.fetch(replay.index.locate(ends, replay.sampler.length))
+            replay.sampler.feed_back(ends, priorities, replay.index)
 
         yield f"{name}_batch_ms", round(1e3 * median_seconds(sample), 2)
+        yield f"{name}_batch_through_thread_ms", round(1e3 * median_seconds(replay.batch), 2)
         yield f"{name}_bytes_per_step", round(replay.index.bytes / replay.stored_steps, 1)
 
 

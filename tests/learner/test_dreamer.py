@@ -4,6 +4,7 @@ import torch.nn.functional as F
 from helpers import tiny
 
 from actors.environment import random_play
+from actors.policies import convolutions
 from actors.policies.base import Steps
 from actors.policies.dreamer import Encoder
 from actors.policies.layers import affine, draw, one_hot
@@ -28,20 +29,22 @@ def test_the_parameter_counts_are_the_originals():
     assert counts == {"model": 19_975_379, "task_actor": 1_138_418, "task_critic": 1_131_601}
 
 
-@pytest.mark.parametrize("channels", [1, 3])
-def test_the_reshaped_convolutions_equal_the_plain_ones(channels):
-    encoder, decoder = Encoder(channels, 3), Decoder(10, 3, channels)
-    for parameter in [*encoder.parameters(), *decoder.parameters()]:
-        torch.nn.init.normal_(parameter, std=0.1)
-    image, latent = torch.randint(256, (2, 64, 64, channels), dtype=torch.uint8), torch.randn(2, 10)
+@pytest.mark.parametrize(("channels", "depth", "wide"), [(1, 5, 1000), (3, 5, 1), (1, 2, 8)])
+def test_the_reshaped_convolutions_and_their_gradients_equal_the_plain_ones(monkeypatch, channels, depth, wide):
+    monkeypatch.setattr(convolutions, "WIDE", wide)
+    monkeypatch.setattr(convolutions, "CACHED_IMAGES", 2)
+    encoder, decoder = Encoder(channels, depth), Decoder(32 * depth, depth, channels)
+    parameters = [torch.nn.init.normal_(p, std=0.1) for p in [*encoder.parameters(), *decoder.parameters()]]
+    image, weights = torch.randint(256, (3, 64, 64, channels), dtype=torch.uint8), torch.randn(3, 64, 64, channels)
     x = image.permute(0, 3, 1, 2) / 255 - 0.5
     for layer in encoder.convolutions:
         x = F.elu(layer(x))
-    torch.testing.assert_close(encoder(image), x.permute(0, 2, 3, 1).flatten(1))
-    x = decoder.dense(latent)[:, :, None, None]
-    for depth, layer in enumerate(decoder.convolutions):
-        x = layer(F.elu(x) if depth else x)
-    torch.testing.assert_close(decoder(latent), x.permute(0, 2, 3, 1))
+    x = decoder.dense(x.permute(0, 2, 3, 1).flatten(1))[:, :, None, None]
+    for place, layer in enumerate(decoder.convolutions):
+        x = layer(F.elu(x) if place else x)
+    outputs = decoder(encoder(image)), x.permute(0, 2, 3, 1)
+    results = [(y, torch.autograd.grad((y * weights).sum(), parameters)) for y in outputs]
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-4)
 
 
 @pytest.mark.parametrize("rest", [0, 5])
