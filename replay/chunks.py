@@ -30,12 +30,13 @@ def compress(rows: np.ndarray) -> list[bytes]:
 def assemble(windows: list[list[bytes]], skips: np.ndarray, length: int, row: np.dtype) -> np.ndarray:
     """Rows [length, window]. Each window begins `skip` rows into the first of its chunks."""
     decompress = zstandard.ZstdDecompressor().decompress
-    batch = np.empty((len(windows), length, row.itemsize), np.uint8)  # as bytes: numpy copies records field by field
-    for wanted, chunks, skip in zip(batch, windows, skips.tolist(), strict=True):
+    batch = np.empty((len(windows), length * row.itemsize), np.uint8)  # as bytes: numpy copies records field by field
+    for window, chunks, skip in zip(batch, windows, (skips * row.itemsize).tolist(), strict=True):
+        wanted = window.data
         for data in chunks:
-            rows = np.frombuffer(decompress(data), np.uint8).reshape(-1, row.itemsize)[skip : skip + len(wanted)]
-            wanted[: len(rows)] = rows
-            wanted, skip = wanted[len(rows) :], 0
+            part = memoryview(decompress(data))[skip : skip + len(wanted)]
+            wanted[: len(part)] = part
+            wanted, skip = wanted[len(part) :], 0
         if len(wanted):
             raise ValueError("a chunk of the replay is cut short")
-    return batch.view(row)[..., 0].T
+    return batch.view(row).T
