@@ -29,9 +29,12 @@ def in_slices(convolutions: Callable[[Tensor], Tensor], images: Tensor) -> Tenso
 def convolve(x: Tensor, layer: Any) -> Tensor:
     """The ELU of a convolution. An image's few channels would starve its kernels, so that one is a product too."""
     weight, kernel = layer.weight.permute(0, 2, 3, 1), layer.kernel_size[0]
-    if x.shape[3] > 4 and not _is_wide(x, layer):
+    if _is_wide(x, layer):
+        patches = _Patches.apply(x, kernel)
+    elif x.shape[3] <= 4 and not x.requires_grad:
+        patches = _cut(x, kernel)
+    else:
         return F.elu_(layer(x.permute(0, 3, 1, 2))).permute(0, 2, 3, 1)
-    patches = _Patches.apply(x, kernel) if x.requires_grad else _cut(x, kernel)
     return F.elu_(F.linear(patches.flatten(3).flatten(0, 2), weight.flatten(1), layer.bias)).unflatten(
         0, patches.shape[:3]
     )

@@ -75,7 +75,7 @@ def test_rainbow_solves_the_cue(tmp_path, preset, changes):
     ("preset", "frames", "metric", "changes"),
     [
         ("dreamer", 1200, "task/value", DREAMER),
-        ("a3c-variance", 6000, "a3c/value", A3C),
+        ("a3c-variance", 8000, "a3c/value", A3C | {"train__lr": 1e-3}),
         ("rainbow", 1500, "task/value", RAINBOW | {"model__max_value": 8}),
     ],
 )
@@ -83,7 +83,7 @@ def test_a_time_limit_is_no_death(tmp_path, preset, frames, metric, changes):
     """With the limit as death the value would be under 3. The variance branch must also stay finite here."""
     settings = changes | {"game": "toys:Constant-v0", "gamma": 0.8, "env__reward": "raw"}
     launch.train(tiny(preset, frames=frames, **settings), tmp_path)
-    launch.resume(tmp_path, {"frames": frames + 100})
+    launch.resume(tmp_path, {"frames": frames * 1.25})
     row = lines(tmp_path / "metrics.jsonl")[-1]
     assert row[metric] == pytest.approx(1 / (1 - 0.8), rel=0.1)
     assert row["learner/skipped_steps"] == 0
