@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
-from rich.console import Console, Group
+from rich.console import Console
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -45,11 +45,12 @@ def line(status: Status) -> str:
     return " | ".join(f"{name} {fact}" for name, fact in describe(status).items())
 
 
-def _panel(status: Status) -> Group:
+def _panel(status: Status) -> Table:
     table = Table.grid(padding=(0, 2))
+    table.add_row("", ProgressBar(status["frames_wanted"], status["frames"], width=56))
     for name, fact in describe(status).items():
         table.add_row(Text(name, "dim"), Text(fact))
-    return Group(ProgressBar(status["frames_wanted"], status["frames"], width=60), table)
+    return table
 
 
 class _Printer(logging.Handler):
