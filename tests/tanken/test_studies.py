@@ -1,13 +1,16 @@
 """The examples, as a researcher runs them."""
 
+import os
 import shutil
+import signal
 import subprocess
 import sys
 
 import pytest
-from helpers import TESTS, environment, tanken, words
+from helpers import TESTS, Running, environment, tanken, words
 
 from tanken import results
+from tanken.folder import RunFolder
 
 
 @pytest.fixture
@@ -36,9 +39,15 @@ def test_a_study_outlives_a_failed_run_and_goes_on_with_what_is_left(examples):
 
     assert "2 of 2 runs are finished" in study("frames=100", "methods=product,surprise").stdout
     assert "holds another run. gamma cannot change" in study("gamma=0.5").stderr
-    assert study("frames=200", "methods=surprise").returncode == 0
-    assert "Resuming from" in (examples / "study/my_env-Catch-v0/surprise/seed-0.log").read_text()
-    assert [row["frames"] // 100 for row in results(examples / "study")] == [1, 2]
+    out, endless = examples / "study/my_env-Catch-v0/surprise/seed-0", ["frames=1e9", "methods=surprise", "seeds=2"]
+    command = "study", "my_study.toml", *small, *endless, "parallel=1", "--out", "study"
+    with Running(examples / "interrupted", *command, cwd=examples) as running:
+        running.folder = RunFolder(out)
+        running.until(lambda status: status["frames"] > 200)
+        os.killpg(running.process.pid, signal.SIGINT)
+        assert running.process.wait(120) == 0
+    assert "Resuming from" in out.with_suffix(".log").read_text()
+    assert [row["state"] for row in results(examples / "study")] == ["finished", "stopped"]
     assert tanken("report", "study", "--out", "report.html", cwd=examples).returncode == 0
 
 
