@@ -15,11 +15,13 @@ from typing import Any, NamedTuple
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
+import psutil
 import ray
 from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.exceptions import AuthenticationError
 
+from actors.reaper import reaped_on_death
 from configs.errors import BadInput
 
 LOCAL_ENVIRONMENT = {
@@ -68,6 +70,7 @@ def local_ray(dashboard: bool, on_sigterm: Callable[[], None]) -> Iterator[Clust
     """Gives None if SIGTERM came while Ray was starting."""
     if ray.is_initialized():
         raise BadInput('This process is connected to Ray already. To use that cluster, pass ray="auto".')
+    others = set(psutil.Process().children(recursive=True))
     with private_home() as home:
         try:
             try:
@@ -76,7 +79,8 @@ def local_ray(dashboard: bool, on_sigterm: Callable[[], None]) -> Iterator[Clust
             except SystemExit:  # from Ray's own handler
                 on_sigterm()
                 cluster = None
-            yield cluster
+            with reaped_on_death(set(psutil.Process().children(recursive=True)) - others, home):
+                yield cluster
         finally:
             ray.shutdown(wait_for_processes=True)
 

@@ -161,7 +161,7 @@ def test_a_run_survives_every_fault_and_is_resumed_after_its_own_death(tmp_path)
             learner.suspend()
         learner.kill()
         run.process.wait()
-        eventually(lambda: not any(map(is_alive, family)))
+        eventually(lambda: not any(map(is_alive, family)), patience=45)  # left alone, Ray's agents stay for a minute
     assert run.folder.status()["state"] == "failed"
 
     before = stored(out)[0]
