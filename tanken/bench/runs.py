@@ -37,7 +37,7 @@ def steady_rates(settings: Settings) -> Rates:
 
 def _sized(preset: str, gpu: Overrides, cpu: Overrides, overrides: Overrides) -> Settings:
     on_gpu = choose_device(load(preset, overrides).device).type == "cuda"
-    return load(preset, {"log_seconds": 1, **(gpu if on_gpu else cpu), **overrides})
+    return load(preset, {"log_seconds": 1, "env.max_episode_frames": 8_000, **(gpu if on_gpu else cpu), **overrides})
 
 
 def dreamer(overrides: Overrides) -> Figures:
