@@ -9,7 +9,7 @@ from unittest.mock import patch
 import psutil
 import pytest
 import redis
-from helpers import TESTS, check_every_step_once, environment, eventually, tanken, words
+from helpers import TESTS, Running, check_every_step_once, environment, eventually, lines, tanken, words
 from ray.cluster_utils import Cluster
 
 from actors.cluster import private_home
@@ -94,3 +94,20 @@ def test_a_submitted_job_is_scaled_loses_a_node_is_stopped_and_retried(cluster, 
     assert f"Resuming from {stopped['frames']:,} frames" in jobs.client.get_job_logs(job)
     tanken("stop", folder.path)
     check_every_step_once(folder.path)
+
+
+def test_a3c_joins_across_nodes_and_a_users_bonus_travels_with_its_job(cluster, tmp_path):
+    nodes = {cluster.grow(num_cpus=1).node_id for _ in range(2)}
+    out, settings = tmp_path / "a3c", words("a3c-variance", frames=10**9, workers=2)
+    with Running(out, "train", *settings, "--out", out, "--ray", cluster.address) as run:
+        run.until(lambda status: {worker["node"] for worker in status["workers"]} == nodes)
+        run.goes_on(updates=50)
+        tanken("stop", out)
+        assert run.process.wait(120) == 0
+
+    settings = words(game="my_env:Catch-v0", frames=100, workers=1, bonus__kind="my_bonus:Surprise", bonus__units=5)
+    job = tanken("submit", *settings, "--out", tmp_path / "own", "--ray", cluster.url, cwd=TESTS.parent / "examples")
+    client, job_id = Jobs(cluster.url).client, job.stdout.split()[1]
+    eventually(lambda: client.get_job_status(job_id).is_terminal())
+    assert "Finished at" in client.get_job_logs(job_id)
+    assert "bonus/surprise" in lines(tmp_path / "own/metrics.jsonl")[-1]
