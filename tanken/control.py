@@ -11,7 +11,9 @@ STOP_PATIENCE = 300  # seconds: a first update on a GPU compiles for minutes
 def scale(folder: RunFolder, workers: int) -> str:
     from configs.load import adjust, load
 
-    _check_running(folder, f"Use `tanken resume {folder.path} workers={workers}`.")
+    folder.check_is_run()
+    if not folder.is_running:
+        raise BadInput(f"{folder.path} is not running. Use `tanken resume {folder.path} workers={workers}`.")
     settings = load(folder.config)
     if not settings.workers:
         raise BadInput(f"A run with workers=0 has no Ray. Stop it, and resume it with workers={workers}.")
@@ -36,9 +38,3 @@ def stop(folder: RunFolder) -> str:
         time.sleep(0.1)
     status = folder.status()
     return f"{folder.path}: {status['state']} at {status['frames']:,} frames."
-
-
-def _check_running(folder: RunFolder, mend: str) -> None:
-    folder.check_is_run()
-    if not folder.is_running:
-        raise BadInput(f"{folder.path} is not running. {mend}")
