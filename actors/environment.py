@@ -53,7 +53,7 @@ class Environment:
         self.score += outcome.reward
         self.length += 1
         tally.steps += 1
-        tally.noisy_steps += noisy
+        tally.noisy_steps += noisy or outcome.noisy
 
         out_of_time = outcome.truncated or self.game.frames - self.start >= self.settings.max_episode_frames
         self.game_ended = outcome.over or out_of_time

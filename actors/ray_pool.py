@@ -16,7 +16,7 @@ from actors.origin import Origin
 from actors.policies.base import Weights
 from actors.pool import MakeWorker, Member, Pool
 from actors.ray_actor import Actor
-from configs.errors import RunFailed
+from configs.errors import RunFailed, last_line
 
 log = logging.getLogger("tanken")
 
@@ -82,7 +82,10 @@ class RayPool(Pool):
         if self._published[0] != weights.version:
             self._published = weights.version, ray.put(weights)
         seat = self._in(Phase.IDLE)[0]
+        ping, pinged = seat.call, seat.since
         seat.await_call(Phase.BUSY, seat.actor.begin.remote(self._published[1]), self.patience)
+        if ping and pinged < seat.since - PING_SECONDS and not ray.wait([ping], timeout=0)[0]:
+            seat.since = pinged  # its silence began then
         self.seats.remove(seat)
         self.seats.append(seat)  # workers take turns
 
@@ -149,7 +152,7 @@ class RayPool(Pool):
         if len(self._errors) >= max(3, self.size) or self._early_deaths > 2 * self.size + 3:
             raise RunFailed(f"The {self.name}s keep failing. The last error was:\n{error}")
         self.replaced += 1
-        log.warning("Replacing %s-%d: %s", self.name, seat.number, str(error).strip().splitlines()[-1])
+        log.warning("Replacing %s-%d: %s", self.name, seat.number, last_line(error))
 
     def _resize(self) -> None:
         """A worker in the middle of a round finishes it before it leaves."""

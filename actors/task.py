@@ -12,6 +12,7 @@ import numpy as np
 from actors.games.atari import ROMS, AtariGame, find_rom
 from actors.games.base import Game
 from actors.games.gym import GymGame
+from actors.games.maze import KeyMaze, find_layout, make_layout
 from configs.errors import BadInput, suggest
 from configs.settings import Settings
 from replay.record import row_type
@@ -52,10 +53,12 @@ def _find_game(settings: Settings) -> MakeGame:
     module, _, name = settings.game.rpartition(":")
     if module in ("", "ale_py") and (rom := find_rom(name)):
         return partial(AtariGame, rom, settings.env)
+    if (layout := find_layout(settings.game, settings.seed)) is not None:
+        return partial(KeyMaze, make_layout(layout), settings.env)
     if module:
         import_module(module)
     if name not in gymnasium.registry:
-        known = [*([] if module else ROMS), *(id_ for id_ in gymnasium.registry if not find_rom(id_))]
+        known = [*([] if module else [*ROMS, "KeyMaze"]), *(id_ for id_ in gymnasium.registry if not find_rom(id_))]
         mend = suggest(name, known, "Name an Atari game, such as Pong, or a Gymnasium id, such as my_module:Maze-v0.")
         raise BadInput(f"There is no game '{settings.game}'. {mend}")
     return partial(GymGame, gymnasium.spec(name), settings.env)

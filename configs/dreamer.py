@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import model_validator
 
 from configs.bonus import BonusSettings, kind_setting
-from configs.replay import ReplayedSettings
+from configs.replay import ReplayedSettings, ReplaySettings
 from configs.settings import Section, setting
 
 DEFAULT_SCALES = {"none": 0.0, "curiosity": 0.1, "novelty": 0.06, "product": 0.1, "plan2explore": 1e-4}
@@ -57,11 +57,28 @@ class LatentBonusSettings(BonusSettings):
     lr: float = setting(1e-5, "The learning rate of the bonus's networks", adjustable=True, gt=0, le=1)
 
 
+class ExplorerSettings(Section):
+    """Departures from the exploration paper. The defaults are the paper's."""
+
+    centre_bonus: bool = setting(False, "Subtract a running mean from the bonus; of a product, from its novelty")
+    normalise_bonus: bool = setting(False, "Divide the bonus by its running deviation, before bonus.scale")
+    normalise_advantage: bool = setting(False, "Centre the explorer's advantages, and divide by their deviation")
+    entropy: float = setting(0.03, "With normalised advantages, the explorer's in place of train.entropy", ge=0)
+    novelty_of_prior: bool = setting(False, "Wider novelty networks, on the prior's probabilities in place of (z, h)")
+
+
+class FavouringReplaySettings(ReplaySettings):
+    recent: float = setting(0.0, "Share of the windows that are drawn from the newest tenth", ge=0, le=0.6)
+    rewarded: float = setting(0.0, "Share of the windows that are drawn to hold a reward", ge=0, le=0.3)
+
+
 class DreamerSettings(ReplayedSettings):
     gamma: float = setting(0.999, "The discount", gt=0, le=1)
+    replay: FavouringReplaySettings = FavouringReplaySettings()
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
     bonus: LatentBonusSettings = LatentBonusSettings()
+    explorer: ExplorerSettings = ExplorerSettings()
 
     @property
     def window(self) -> int:

@@ -12,6 +12,11 @@ class RunFailed(RuntimeError):
     """A run that started cannot go on. Exit code 1."""
 
 
+def last_line(error: Exception) -> str:
+    """Of a message with a traceback or a list before its cause."""
+    return str(error).strip().rpartition("\n")[2].strip()
+
+
 def suggest(word: str, known: Iterable[str], otherwise: str) -> str:
     """A sentence that names the known word nearest to a mistyped one."""
     nearest = get_close_matches(word, list(known), n=1)

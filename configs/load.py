@@ -17,6 +17,7 @@ from configs.settings import Settings
 
 ALGORITHMS: dict[str, type[Settings]] = {"dreamer": DreamerSettings, "a3c": A3CSettings, "rainbow": RainbowSettings}
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.toml"), key=lambda p: p.stem)}
+SCALING = {"bonus.scale", "explorer.centre_bonus", "explorer.normalise_bonus"}
 
 Values = dict[str, Any]  # by dotted name
 
@@ -85,10 +86,11 @@ def _unknown_preset(name: str | Path) -> BadInput:
 
 
 def _layer(below: Values, above: Values) -> Values:
-    """Lays values over others. A new kind of bonus inherits neither the scale nor a user's own settings."""
+    """Lays values over others. A new kind of bonus inherits neither the scaling nor a user's own settings."""
     if above.get("bonus.kind", below.get("bonus.kind")) != below.get("bonus.kind"):
-        shared = {name for algorithm in ALGORITHMS for name in _names(algorithm)} - {"bonus.scale"}
-        below = {name: value for name, value in below.items() if name in shared or not name.startswith("bonus.")}
+        shared = {name for algorithm in ALGORITHMS for name in _names(algorithm)}
+        own = {name for name in below if name.startswith("bonus.") and name not in shared}
+        below = {name: value for name, value in below.items() if name not in own | SCALING}
     return below | above
 
 

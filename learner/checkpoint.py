@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,32 +15,39 @@ from safetensors.torch import save_file
 State = dict[str, Any]  # tensors (arrays come back as such), JSON values, and more such dictionaries
 
 
-def save(state: State, path: Path) -> None:
-    """Either the whole file appears, safely on disk, or none of it."""
-    tensors: dict[str, torch.Tensor] = {}
+class Snapshot:
+    """A copy of a state on the host, which can be written while the state changes."""
 
-    def outline(value: Any, name: str) -> Any:
+    def __init__(self, state: State) -> None:
+        self._tensors: dict[str, torch.Tensor] = {}
+        self._outline = json.dumps(self._take(state, ""))
+
+    def write(self, path: Path, needs: Iterable[Path] = ()) -> None:
+        """Either the whole file appears, safely on disk like the files that it needs, or none of it."""
+        for needed in needs:
+            _sync(needed)
+        scratch = path.with_name("partial")  # a folder, since safetensors makes temporary files of its own
+        scratch.mkdir(parents=True, exist_ok=True)
+        try:
+            partial = scratch / path.name
+            save_file(self._tensors, partial, {"state": self._outline})
+            partial.chmod(scratch.stat().st_mode & 0o666)
+            _sync(partial)
+            partial.replace(path)
+        except SafetensorError as error:
+            raise OSError(str(error)) from None
+        finally:
+            shutil.rmtree(scratch)
+        _sync(path.parent)
+
+    def _take(self, value: Any, name: str) -> Any:
         if isinstance(value, dict):
-            return {key: outline(part, f"{name}/{key}") for key, part in value.items()}
+            return {key: self._take(part, f"{name}/{key}") for key, part in value.items()}
         if isinstance(value, torch.Tensor | np.ndarray):
-            tensors[name] = torch.as_tensor(value).detach().cpu().contiguous()
+            tensor = torch.as_tensor(value).detach()
+            self._tensors[name] = torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor)
             return {"$tensor": name}
         return value
-
-    metadata = {"state": json.dumps(outline(state, ""))}
-    scratch = path.with_name("partial")  # a folder, since safetensors makes temporary files of its own
-    scratch.mkdir(exist_ok=True)
-    try:
-        partial = scratch / path.name
-        save_file(tensors, partial, metadata)
-        partial.chmod(scratch.stat().st_mode & 0o666)
-        _sync(partial)
-        partial.replace(path)
-    except SafetensorError as error:
-        raise OSError(str(error)) from None
-    finally:
-        shutil.rmtree(scratch)
-    _sync(path.parent)
 
 
 def load(path: Path, *parts: str) -> State:

@@ -1,4 +1,4 @@
-"""Makes plain update code fast from outside: bfloat16, compiled blocks, side streams and one CUDA graph.
+"""Makes plain update code fast from outside: bfloat16, compiled blocks, a side stream and one CUDA graph.
 
 On a CPU the same code runs as it is written, and needs no compiler.
 """
@@ -39,9 +39,9 @@ class FastPath:
         self.device, self.dtype = device, choose_dtype(precision, device)
         self.on_gpu = device.type == "cuda"
         self.captures = self.on_gpu and capture
-        self._streams: dict[str, torch.cuda.Stream] = {}
         if self.on_gpu:
             torch.cuda.set_device(device)
+            self._side = torch.cuda.Stream()
             torch.backends.cudnn.benchmark = True
             torch._dynamo.config.recompile_limit = 64  # one function serves several shapes, and several learners
 
@@ -54,20 +54,18 @@ class FastPath:
         return torch.compile(block, dynamic=False, fullgraph=True) if self.captures else block  # type: ignore[return-value]
 
     @contextmanager
-    def beside(self, name: str) -> Iterator[None]:
+    def beside(self) -> Iterator[None]:
         """Runs a block beside what follows it, until `join`. What the block reads must stay alive until then."""
         if not self.captures:
             yield
             return
-        if name not in self._streams:
-            self._streams[name] = torch.cuda.Stream()
-        self._streams[name].wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._streams[name]):
+        self._side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._side):
             yield
 
     def join(self) -> None:
-        for stream in self._streams.values():
-            torch.cuda.current_stream().wait_stream(stream)
+        if self.captures:
+            torch.cuda.current_stream().wait_stream(self._side)
 
     def capture(self, update: Callable[..., T], state: nn.Module) -> Callable[..., T]:
         """`update` takes tensors of fixed shapes, changes only `state`, in place, and reads nothing on the host."""
@@ -77,18 +75,19 @@ class FastPath:
         """Prepares a batch for a captured update: pinned memory is copied to a GPU without the host waiting."""
         return [tensor.pin_memory() if self.captures else tensor.to(self.device) for tensor in inputs]
 
-    def read_later(self, result: Tensor) -> Callable[[], np.ndarray]:
-        """Starts a copy to the host. The returned function waits for it, and for no work that was queued later."""
-        if not self.on_gpu:
-            return result.numpy
-        copy, arrived = result.to("cpu", non_blocking=True), torch.cuda.Event()
-        arrived.record()
 
-        def read() -> np.ndarray:
-            arrived.synchronize()
-            return copy.numpy()
+def read_later(result: Tensor) -> Callable[[], np.ndarray]:
+    """Starts a copy to the host. The returned function waits for it, and for no work that was queued later."""
+    if not result.is_cuda:
+        return result.numpy
+    copy, arrived = result.to("cpu", non_blocking=True), torch.cuda.Event()
+    arrived.record()
 
-        return read
+    def read() -> np.ndarray:
+        arrived.synchronize()
+        return copy.numpy()
+
+    return read
 
 
 @contextmanager
@@ -122,7 +121,7 @@ class _Graph(Generic[T]):
         return self.result
 
     def _record(self) -> torch.cuda.CUDAGraph:
-        stream = torch.cuda.Stream(priority=-1)  # the main line of work goes before the side streams
+        stream = torch.cuda.Stream(priority=-1)  # the main line of work goes before the side stream
         with restoring(self.state):  # the warm-up takes real optimiser steps
             stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(stream):

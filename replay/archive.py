@@ -4,7 +4,6 @@ Chunks are appended as they arrive. A checkpoint only seals the open file, so it
 A file is named after the number of its first chunk, and holds a header and the data for each.
 """
 
-import os
 import struct
 import zlib
 from collections.abc import Iterator
@@ -33,11 +32,13 @@ class Archive:
         self._file.flush()
 
     def seal(self) -> None:
-        """Makes everything so far durable."""
+        """Later chunks go to a new file."""
         if self._file is not None:
-            with self._file as file:
-                self._file = None
-                os.fsync(file.fileno())
+            file, self._file = self._file, None
+            file.close()
+
+    def files_before(self, number: int) -> list[Path]:
+        return [path for first, path in self._files() if first < number]
 
     def read(self, start: int, stop: int) -> Iterator[Chunk]:
         """Chunks `start` to `stop - 1`. Raises ValueError if one is missing or damaged."""

@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from configs.settings import MAX_WORKERS
 from replay.record import Parcel, Tally
 
 
@@ -43,7 +45,7 @@ class Channel(ABC):
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:
-        """Makes the contents durable and returns what restores them."""
+        """What restores the contents, together with `files`."""
 
     @abstractmethod
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -53,10 +55,22 @@ class Channel(ABC):
     def stored_steps(self) -> int:
         return 0
 
+    @property
+    def most_workers(self) -> int:
+        return MAX_WORKERS
+
+    def updates_left(self, steps: float) -> float:
+        """Those that the learner still owes once this many more steps are collected, if it may fall behind."""
+        return 0.0
+
+    def files(self) -> list[Path]:
+        """Those that the last `state_dict` relies on."""
+        return []
+
     def feed_back(self, priorities: Callable[[], np.ndarray] | None) -> None:
         """Takes what the update returned: a way to read the last batch's priorities, which may wait for the device."""
         return
 
     def forget_before(self, state: dict[str, Any]) -> None:
-        """Frees whatever only states older than this one need."""
+        """Frees whatever only states older than this one need. It is called from another thread."""
         return

@@ -27,6 +27,10 @@ def compress(rows: np.ndarray) -> list[bytes]:
     return [compressor.compress(column.tobytes()) for column in rows.T]
 
 
+def decode(data: bytes, row: np.dtype) -> np.ndarray:
+    return np.frombuffer(zstandard.decompress(data), row)
+
+
 def assemble(windows: list[list[bytes]], skips: np.ndarray, length: int, row: np.dtype) -> np.ndarray:
     """Rows [length, window]. Each window begins `skip` rows into the first of its chunks."""
     decompress = zstandard.ZstdDecompressor().decompress

@@ -1,5 +1,6 @@
 """Prioritised sampling from a sum tree."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -49,7 +50,7 @@ class PrioritySampler(Sampler):
         priorities = self.tree[self.capacity + ends % self.capacity]
         return np.sqrt(priorities.min() / priorities).astype(np.float32)
 
-    def add(self, rows: range) -> None:
+    def add(self, rows: range, read: Callable[[], np.ndarray]) -> None:
         self._set(np.arange(rows.start, rows.stop), np.full(len(rows), self.highest))
 
     def feed_back(self, ends: np.ndarray, priorities: np.ndarray, index: Index) -> None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,7 +16,7 @@ from configs.errors import BadInput, RunFailed
 from configs.replay import ReplayedSettings
 from replay.archive import Archive
 from replay.channel import Channel
-from replay.chunks import Chunk, assemble
+from replay.chunks import Chunk, assemble, decode
 from replay.index import Index, Windows
 from replay.limiter import RateLimiter
 from replay.record import Batch, Parcel, Tally
@@ -32,6 +33,11 @@ FEWEST_BYTES_A_STEP = 25  # Atari's stillest screens, compressed
 ALLOCATOR_OVERHEAD = 1.25  # Redis rounds each value up to a size class
 
 
+def most_workers(settings: ReplayedSettings, row: np.dtype) -> int:
+    """For how many workers `replay.max_gb` holds a window of each environment, however badly it compresses."""
+    return int(settings.replay.max_gb * 1e9 / row.itemsize * max(1, settings.workers) / settings.least_capacity)
+
+
 def check_fit(settings: ReplayedSettings, row: np.dtype, free_bytes: float) -> None:
     """Refuses a replay that would run out of memory later, or be too small to sample from."""
     capacity, budget = settings.replay.capacity, settings.replay.max_gb * 1e9
@@ -41,7 +47,8 @@ def check_fit(settings: ReplayedSettings, row: np.dtype, free_bytes: float) -> N
         raise BadInput(f"replay.capacity={capacity} needs {least:.3g} GB or more, but {free}. Lower it.")
     if (most := min(budget, capacity * row.itemsize) * ALLOCATOR_OVERHEAD) > free_bytes:
         raise BadInput(f"The replay may take {most / 1e9:.3g} GB, but {free}. Lower replay.max_gb.")
-    if budget < (least := settings.least_capacity * row.itemsize):
+    if most_workers(settings, row) < max(1, settings.workers):
+        least = settings.least_capacity * row.itemsize
         raise BadInput(
             f"replay.max_gb={settings.replay.max_gb} may not hold a window of each environment. "
             f"Raise it above {least / 1e9:.3g}, or lower workers or envs_per_worker."
@@ -73,7 +80,7 @@ class Replay(Channel):
         self.index = self._empty_index(0)
         self.limiter = RateLimiter(settings.replay.prefill, settings.replay.steps_per_update)
         self.rng = np.random.default_rng(settings.seed)
-        self._relabel = relabel and Relabeller(relabel, settings.chunk, row)
+        self._relabel = relabel and Relabeller(relabel, row)
         self._has_window = False
         self._fetcher = ThreadPoolExecutor(1, "prefetch")
         self._ahead: Prefetch | None = None
@@ -95,7 +102,7 @@ class Replay(Channel):
         for chunk in chunks:
             self.archive.append(self.index.next, chunk)
             evicted += self.index.add(chunk)
-            self.sampler.add(self.index.rows[-self.index.chunk :])
+            self.sampler.add(self.index.rows[-self.index.chunk :], partial(decode, chunk.data, self.row))
         self.limiter.steps += sum(parcel.tally.steps for parcel in new)
         self._has_window = self.index.has_window(self.sampler.length)
 
@@ -133,6 +140,16 @@ class Replay(Channel):
     @property
     def stored_steps(self) -> int:
         return len(self.index.rows)
+
+    @property
+    def most_workers(self) -> int:
+        return most_workers(self.settings, self.row)
+
+    def updates_left(self, steps: float) -> float:
+        return max(0.0, self.limiter.backlog + steps) / self.limiter.steps_per_update
+
+    def files(self) -> list[Path]:
+        return self.archive.files_before(self.index.next)
 
     def metrics(self) -> dict[str, float]:
         return {"replay/steps": self.stored_steps, "replay/bytes": self.index.bytes}

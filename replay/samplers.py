@@ -1,5 +1,8 @@
 """Samplers choose the windows of the next batch. A window is known by its last row."""
 
+from array import array
+from bisect import bisect_left
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,8 +31,8 @@ class Sampler:
         """What each window's loss counts for."""
         return np.ones(len(ends), np.float32)
 
-    def add(self, rows: range) -> None:
-        """Learns of new rows."""
+    def add(self, rows: range, read: Callable[[], np.ndarray]) -> None:
+        """Learns of a new chunk's rows, which it may read."""
 
     def feed_back(self, ends: np.ndarray, priorities: np.ndarray, index: Index) -> None:
         """Learns what a batch was worth."""
@@ -45,3 +48,36 @@ class Sampler:
 
     def _rule_out(self, ends: np.ndarray) -> None:
         """Learns of windows that will never be whole."""
+
+
+class FavouringSampler(Sampler):
+    """Draws one share of the windows from the newest tenth of the replay, and one from those that hold a reward.
+
+    Drawn uniformly, a step of a large replay waits long for its turn, and a rare reward is hardly ever seen.
+    """
+
+    def __init__(self, batch: int, length: int, recent: float, rewarded: float) -> None:
+        super().__init__(batch, length)
+        self.recent, self.rewarded = recent, rewarded
+        self._rewards = array("q")  # their rows, in order
+
+    def add(self, rows: range, read: Callable[[], np.ndarray]) -> None:
+        if self.rewarded:
+            self._rewards.extend(rows[i] for i in read()["reward"].nonzero()[0])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rewards": np.array(self._rewards)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._rewards = array("q", state["rewards"].tolist())
+
+    def _propose(self, index: Index, rng: np.random.Generator) -> np.ndarray:
+        rows, lot = index.rows, rng.random(2 * self.batch)
+        ends = rng.integers(np.where(lot < self.recent, rows[len(rows) * 9 // 10], rows.start), rows.stop)
+        del self._rewards[: bisect_left(self._rewards, rows.start)]
+        if self._rewards:
+            rewards = np.frombuffer(self._rewards, np.int64)[rng.integers(len(self._rewards), size=len(lot))]
+            # Only the rest of its chunk is known to follow a row. Half a window leads up to the reward, or more.
+            after = rng.integers(np.minimum(index.chunk - rewards % index.chunk, self.length // 2))
+            ends = np.where(lot >= 1 - self.rewarded, rewards + after, ends)
+        return ends

@@ -15,6 +15,7 @@ from actors.policies.rainbow import RainbowPolicy
 from actors.task import Task
 from configs.a3c import A3CSettings
 from configs.bonus import is_users_kind
+from configs.dreamer import DreamerSettings
 from configs.load import adjust
 from configs.replay import ReplayedSettings
 from configs.settings import Settings
@@ -26,7 +27,7 @@ from learner.rainbow.learner import RainbowLearner
 from replay.channel import Channel
 from replay.gradients import GradientQueue
 from replay.replay import Replay, check_fit
-from replay.samplers import Sampler
+from replay.samplers import FavouringSampler, Sampler
 from replay.server import OwnServer, Server
 from tanken.folder import RunFolder
 
@@ -41,14 +42,24 @@ class Site(NamedTuple):
     resumed: str | None = None  # the name under which a killed process may have left keys
 
 
-def plan_replay(settings: ReplayedSettings, task: Task, site: Site, prioritised: bool = False) -> OpenChannel:
+def dreamers_sampler(settings: DreamerSettings) -> Sampler:
+    shares = settings.replay.recent, settings.replay.rewarded
+    windows = settings.batch, settings.window
+    return FavouringSampler(*windows, *shares) if any(shares) else Sampler(*windows)
+
+
+def rainbows_sampler(settings: ReplayedSettings) -> Sampler:
+    from replay.priorities import PrioritySampler  # numba is slow to import
+
+    return PrioritySampler(settings.batch, settings.window, settings.replay.capacity)
+
+
+def plan_replay(
+    make_sampler: Callable[[Any], Sampler], settings: ReplayedSettings, task: Task, site: Site
+) -> OpenChannel:
     server = Server(site.redis_url) if site.redis_url else OwnServer(site.host)
     check_fit(settings, task.row, server.free_bytes(site.resumed))
-    sampler = Sampler(settings.batch, settings.window)
-    if prioritised:
-        from replay.priorities import PrioritySampler  # numba is slow to import
-
-        sampler = PrioritySampler(settings.batch, settings.window, settings.replay.capacity)
+    sampler = make_sampler(settings)
 
     @contextmanager
     def open_replay(folder: RunFolder, learner: Learner) -> Iterator[Channel]:
@@ -72,9 +83,9 @@ class Algorithm(NamedTuple):
 
 
 ALGORITHMS = {
-    "dreamer": Algorithm(DreamerPolicy, DreamerLearner, plan_replay),
+    "dreamer": Algorithm(DreamerPolicy, DreamerLearner, partial(plan_replay, dreamers_sampler)),
     "a3c": Algorithm(A3CPolicy, A3CLearner, plan_gradients),
-    "rainbow": Algorithm(RainbowPolicy, RainbowLearner, partial(plan_replay, prioritised=True)),
+    "rainbow": Algorithm(RainbowPolicy, RainbowLearner, partial(plan_replay, rainbows_sampler)),
 }
 
 

@@ -2,15 +2,18 @@
 
 import logging
 from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Protocol
 
 import torch
 
-from configs.errors import BadInput, RunFailed
+from configs.errors import BadInput, RunFailed, last_line
 from configs.load import flatten
 from configs.settings import Settings
 from learner import checkpoint
+from learner.checkpoint import Snapshot
+from replay.channel import Channel
 from tanken.folder import RunFolder
 
 log = logging.getLogger("tanken")
@@ -43,12 +46,39 @@ def kept(folder: RunFolder) -> list[Path]:
     return sorted(folder.checkpoints.glob("[0-9]*-[0-9]*.safetensors"))
 
 
-def save(folder: RunFolder, settings: Settings, parts: Mapping[str, Stateful], frames: int, updates: int) -> None:
-    folder.checkpoints.mkdir(exist_ok=True)
-    state = {"settings": settings.model_dump()} | {name: part.state_dict() for name, part in parts.items()}
-    checkpoint.save(state, folder.checkpoints / f"{frames:012}-{updates:010}.safetensors")
-    for path in kept(folder)[: -settings.checkpoint.keep]:
-        path.unlink()
+class Saver:
+    """Training pauses only for a copy of the state. A thread writes it, and then deletes what is no longer needed."""
+
+    def __init__(self, folder: RunFolder, channel: Channel) -> None:
+        self.folder, self.channel = folder, channel
+        self._thread = ThreadPoolExecutor(1, "checkpoint")
+        self._writing: Future[None] | None = None
+
+    def begin(self, settings: Settings, parts: Mapping[str, Stateful], frames: int, updates: int) -> None:
+        self.finish()
+        state = {"settings": settings.model_dump()} | {name: part.state_dict() for name, part in parts.items()}
+        path = self.folder.checkpoints / f"{frames:012}-{updates:010}.safetensors"
+        needs = [self.folder.metrics, self.folder.episodes, *self.channel.files()]
+        self._writing = self._thread.submit(self._write, Snapshot(state), path, needs, settings.checkpoint.keep)
+
+    @property
+    def is_writing(self) -> bool:
+        return self._writing is not None and not self._writing.done()
+
+    def finish(self) -> None:
+        """Waits for the write, and raises its error."""
+        if self._writing:
+            writing, self._writing = self._writing, None
+            writing.result()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _write(self, snapshot: Snapshot, path: Path, needs: list[Path], keep: int) -> None:
+        snapshot.write(path, needs)
+        for old in kept(self.folder)[:-keep]:
+            old.unlink()
+        self.channel.forget_before(oldest(self.folder, "channel"))
 
 
 def oldest(folder: RunFolder, part: str) -> dict[str, Any]:
@@ -90,5 +120,5 @@ def restore(folder: RunFolder, settings: Settings, parts: Mapping[str, Stateful]
 
 def misfit(path: Path, error: RuntimeError) -> BadInput:
     """For torch's refusal of a state whose names or shapes are not the network's."""
-    cause = str(error).strip().splitlines()[-1].strip()
+    cause = last_line(error)
     return BadInput(f"{path} does not fit the networks: {cause} Undo the change to your bonus or game, or train anew.")

@@ -20,6 +20,8 @@ def scale(folder: RunFolder, workers: int) -> str:
     if workers < 1:
         raise BadInput("A run needs at least 1 worker. To end it, use `tanken stop`.")
     adjust(settings, {"workers": workers})  # refuses more than the replay can serve
+    if workers > (most := folder.status().get("most_workers", workers)):
+        raise BadInput(f"replay.max_gb serves {most} workers at most. Stop the run, and resume it with more of both.")
     folder.request("scale", workers)
     return f"Asked {folder.path} to scale to {workers} workers."
 

@@ -18,6 +18,7 @@ Show = Callable[[Status, bool], None]  # a status, and whether a row of metrics 
 PACE = {
     "learner": "set by the learner; more workers would not help",
     "workers": "set by the workers; more of them, with cores, would help",
+    "evaluation": "training is done, and the last evaluation is playing",
 }
 
 

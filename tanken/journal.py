@@ -38,8 +38,7 @@ class Journal:
 
     def state_dict(self) -> dict[str, Any]:
         for path in self._files:
-            with path.open("ab") as file:
-                os.fsync(file.fileno())
+            path.touch()
         return {"frames": self._frames} | {path.name: path.stat().st_size for path in self._files}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -86,6 +86,7 @@ def _carry_out(plan: Plan, folder: RunFolder) -> Status:
         assignment = Assignment(settings, plan.task, ALGORITHMS[settings.algorithm].policy, channel.outlet)
         collectors, evaluators = _pools(assignment, stop, local=plan.cluster is None)
         run = Run(settings, plan.task, folder, plan.learner, channel, collectors, evaluators, journal, stop, [show])
+        stack.callback(run.saver.close)
 
         checkpoints.restore(folder, settings, run.parts)
         write_whole(folder.config, dump(settings))

@@ -18,6 +18,7 @@ class Totals(BaseModel):
 
     frames: int = 0
     steps: int = 0
+    noisy_steps: int = 0
     episodes: int = 0
     seconds: float = 0.0
     places: set[Place] = set()
@@ -42,6 +43,7 @@ class Progress:
         totals = self.totals
         totals.frames += tally.frames
         totals.steps += tally.steps
+        totals.noisy_steps += tally.noisy_steps
         totals.episodes += len(tally.episodes)
         totals.places |= tally.places
         totals.explore_scores = (totals.explore_scores + [e.score for e in tally.episodes])[-RECENT_EPISODES:]
@@ -85,9 +87,11 @@ class Progress:
         }
         if stretch["rounds"]:
             row["workers/policy_lag"] = stretch["lag"] / stretch["rounds"]
-        if self.chance and stretch["steps"]:
-            row |= {"explore/noisy_share": stretch["noisy"] / stretch["steps"], "explore/noisy_chance": self.chance}
+        if stretch["steps"] and (self.chance or self.totals.noisy_steps):
+            row["explore/noisy_share"] = stretch["noisy"] / stretch["steps"]
+            row |= {"explore/noisy_chance": self.chance} if self.chance else {}
         if self.totals.places:
+            row["explore/places"] = len(self.totals.places)
             row["explore/rooms"] = len({room for room, _, _ in self.totals.places})
         return row
 

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from actors.policies.base import Weights
 from actors.pool import Pool
 from actors.task import Task
 from configs.errors import RunFailed
@@ -16,6 +15,7 @@ from configs.settings import Settings
 from learner.base import Learner
 from replay.channel import Channel
 from tanken import checkpoints
+from tanken.broadcast import Broadcast
 from tanken.display import Show, Status
 from tanken.folder import RunFolder, write_whole
 from tanken.journal import Journal
@@ -65,7 +65,8 @@ class Run:
             "random": checkpoints.TorchRandom(),
             "journal": self.journal,  # last, since loading it cuts files
         }
-        self._published: Weights | None = None
+        self.saver = checkpoints.Saver(self.folder, self.channel)
+        self._broadcast = Broadcast(self.learner, self.settings.publish_every)
         self._evaluating = self.progress.totals.evaluated
         self._row: dict[str, float] = {}
 
@@ -78,7 +79,7 @@ class Run:
         timers = [
             Timer(STATUS_SECONDS, self._answer_users),
             Timer(self.settings.log_seconds, self._log),
-            Timer(self.settings.checkpoint.seconds, self.checkpoint),
+            Timer(self.settings.checkpoint.seconds, self.begin_checkpoint),
         ]
         try:
             while not (self.stop() or self.finished):
@@ -88,6 +89,7 @@ class Run:
                 if self.channel.ready():
                     self.channel.feed_back(self.learner.update(self.channel.batch()))
                     self.progress.count(updates=1)
+                    self._broadcast.after_update()
                     self._collect()  # the update has made room
                 self._evaluate()
                 self.progress.count(workers_waited=resting * (time.monotonic() - began))
@@ -108,14 +110,17 @@ class Run:
         return self.trained and not self._evaluation_due()
 
     def checkpoint(self) -> None:
-        checkpoints.save(self.folder, self.settings, self.parts, self.frames, self.learner.updates)
-        self.channel.forget_before(checkpoints.oldest(self.folder, "channel"))
+        self.begin_checkpoint()
+        self.saver.finish()
+
+    def begin_checkpoint(self) -> None:
+        self.saver.begin(self.settings, self.parts, self.frames, self.learner.updates)
         if places := self.progress.totals.places:
             write_whole(self.folder.places, json.dumps(sorted(places)))
 
     def report(self, state: str = "running", logged: bool = False) -> Status:
         """Writes the run's status to its folder, and shows it."""
-        rate, row = self.progress.frame_rate, self._row
+        row = self._row
         learner_waiting, workers_waiting = row.get("waiting/learner", 1.0), row.get("waiting/workers", 0.0)
         status = {
             "state": state,
@@ -126,13 +131,14 @@ class Run:
             "workers_wanted": self.settings.workers,
             "workers": [member._asdict() for member in self.collectors.members()],
             "workers_unplaced": self.collectors.unplaced(),
-            "frames_per_second": rate,
+            "most_workers": self.channel.most_workers,
+            "frames_per_second": self.progress.frame_rate,
             "updates_per_second": row.get("speed/updates_per_second", 0.0),
-            "seconds_left": max(0, self.settings.frames - self.frames) / rate if rate else None,
+            "seconds_left": self._seconds_left(),
             "policy_lag": row.get("workers/policy_lag"),
             "learner_waiting": learner_waiting,
             "workers_waiting": workers_waiting,
-            "pace": "learner" if learner_waiting < BUSY_LEARNER_WAITS else "workers",
+            "pace": "evaluation" if self.trained else "learner" if learner_waiting < BUSY_LEARNER_WAITS else "workers",
             "explore_score": self.progress.explore_score,
             "task_score": self.progress.totals.task_score,
         }
@@ -140,6 +146,15 @@ class Run:
         for show in self.shows:
             show(status, logged)
         return status
+
+    def _seconds_left(self) -> float | None:
+        """By the slower side, since workers run ahead at first. Unknown until both have begun."""
+        frames = max(0, self.settings.frames - self.frames)
+        updates = self.channel.updates_left(frames / self.task.repeat)
+        work = (frames, self.progress.frame_rate), (updates, self._row.get("speed/updates_per_second", 0.0))
+        if any(left and not rate for left, rate in work):
+            return None
+        return max(left / rate if left else 0.0 for left, rate in work)
 
     def _take_in(self) -> None:
         began, starved = time.monotonic(), not self.channel.ready()
@@ -158,12 +173,7 @@ class Run:
             and self.frames + pool.busy * round_frames < self.settings.frames
             and self.channel.has_room(pool.busy, pool.size)
         ):
-            pool.dispatch(self._weights())
-
-    def _weights(self) -> Weights:
-        if self._published is None or self.learner.updates - self._published.version >= self.settings.publish_every:
-            self._published = self.learner.policy.export(self.learner.updates)
-        return self._published
+            pool.dispatch(self._broadcast.newest())
 
     def _evaluation_due(self) -> bool:
         if not self.settings.eval.episodes:
@@ -192,6 +202,8 @@ class Run:
         self.report(logged=True)
 
     def _answer_users(self) -> None:
+        if not self.saver.is_writing:
+            self.saver.finish()
         if self.folder.take_request("stop"):
             self.stop.ask()
         if workers := self.folder.take_request("scale"):

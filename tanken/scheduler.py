@@ -10,7 +10,7 @@ import ray
 from ray.exceptions import RayError
 
 from actors.origin import Origin
-from configs.errors import BadInput, RunFailed
+from configs.errors import BadInput, RunFailed, last_line
 from configs.load import adjust
 from configs.replay import ReplayedSettings
 from configs.settings import Settings
@@ -103,4 +103,4 @@ def _train(settings: Settings, study: Path, path: Path, origin: Origin) -> str:
 
 
 def _failure(error: Exception) -> str:
-    return f"failed: {str(error).strip().splitlines()[-1]}"
+    return f"failed: {last_line(error)}"

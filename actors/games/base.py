@@ -14,6 +14,7 @@ class Outcome(NamedTuple):
     over: bool
     truncated: bool = False
     life_lost: bool = False
+    noisy: bool = False  # the game itself shows noise
 
 
 class Game(ABC):

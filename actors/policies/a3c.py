@@ -155,5 +155,5 @@ class A3CPolicy(Policy):
 
     def payload(self, state: State, rows: np.ndarray) -> Gradient:
         loss, metrics = self.loss(state, Steps.of(rows))
-        values = flatten(torch.autograd.grad(loss, list(self.parameters())))
+        values = flatten(torch.autograd.grad(loss, list(self.parameters()))).numpy()
         return Gradient(values, {name: value.item() for name, value in metrics.items()})

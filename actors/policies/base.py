@@ -52,8 +52,11 @@ class Policy(nn.Module, ABC):
         """Called once, on a worker's copy."""
         self.to(dtype)
 
+    def flat(self) -> Tensor:
+        return flatten(self.state_dict().values())
+
     def export(self, version: int) -> Weights:
-        return Weights(version, flatten(self.state_dict().values()))
+        return Weights(version, self.flat().cpu().numpy())
 
     def take_up(self, weights: Weights) -> None:
         if weights.version != self.version:
@@ -63,8 +66,8 @@ class Policy(nn.Module, ABC):
             self.version = weights.version
 
 
-def flatten(tensors: Iterable[Tensor]) -> np.ndarray:
-    return torch.cat([tensor.detach().flatten() for tensor in tensors]).float().cpu().numpy()
+def flatten(tensors: Iterable[Tensor]) -> Tensor:
+    return torch.cat([tensor.detach().flatten() for tensor in tensors]).float()
 
 
 def unflatten(values: np.ndarray, like: Sequence[Tensor]) -> list[Tensor]:

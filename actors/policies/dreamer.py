@@ -23,17 +23,16 @@ class Encoder(nn.Module):
         super().__init__()
         widths = [channels, depth, 2 * depth, 4 * depth, 8 * depth]
         self.convolutions = glorot_convolutions(*(nn.Conv2d(*pair, 4, stride=2) for pair in pairwise(widths)))
-        self.outputs = 32 * depth
+        self.depth, self.outputs = depth, 32 * depth
 
     def forward(self, image: Tensor) -> Tensor:
         """Features [N, outputs] of images [N, 64, 64, channels]."""
-        return in_slices(self._convolve, image)
+        *_, third, fourth = self.convolutions
+        return convolve(convolve(in_slices(self._shrink, image, self.depth), third), fourth).flatten(1)
 
-    def _convolve(self, image: Tensor) -> Tensor:
-        x = centre(image).to(self.convolutions[0].get_parameter("weight").dtype)
-        for layer in self.convolutions:
-            x = convolve(x, layer)
-        return x.flatten(1)
+    def _shrink(self, image: Tensor) -> Tensor:
+        first, second, *_ = self.convolutions
+        return convolve(convolve(centre(image).to(first.get_parameter("weight").dtype), first), second)
 
 
 class DreamerPolicy(Policy):

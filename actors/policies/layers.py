@@ -11,6 +11,8 @@ from torch import Tensor, nn
 Affine = tuple[Tensor, Tensor]  # a weight [inputs, outputs], and what is added to the product
 OneHots = tuple[int, int] | None  # an input begins with this many groups of this many classes, each one-hot or zero
 
+WORTH_A_KERNEL = 2**15  # numbers in a tensor
+
 
 def glorot(*shape: int, fans: int) -> nn.Parameter:
     """Glorot-uniform weights, for a layer whose inputs and outputs number `fans` together."""
@@ -18,11 +20,27 @@ def glorot(*shape: int, fans: int) -> nn.Parameter:
     return nn.Parameter(torch.empty(shape).uniform_(-limit, limit))
 
 
+def on_plain_cpu(x: Tensor) -> bool:
+    """In float32 a CPU's time is arithmetic, so forms that do less of it are worth their extra steps."""
+    return x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+
+
+def elu_(x: Tensor) -> Tensor:
+    """In place: its gradient then needs no second exponential."""
+    if on_plain_cpu(x) and x.numel() >= WORTH_A_KERNEL:
+        from actors.policies.kernels import Elu
+
+        return Elu.apply(x)
+    return F.elu_(x)
+
+
 def affine(x: Tensor, layer: Affine, one_hots: OneHots = None) -> Tensor:
     weight, offset = layer
-    if weight.shape[1] == 1:  # in float32 even under autocast: bfloat16 would round a value of 500 to the nearest 2
-        return (x.float() * weight[:, 0]).sum(-1, keepdim=True) + offset
-    if one_hots and x.is_cpu and x.dtype == torch.float32 and not x.requires_grad:
+    if weight.shape[-1] == 1:  # in float32 even under autocast: bfloat16 would round a value of 500 to the nearest 2
+        return (x.float() * weight.mT).sum(-1, keepdim=True) + offset
+    if weight.ndim == 3:
+        return x @ weight + offset
+    if one_hots and on_plain_cpu(x) and not x.requires_grad:
         return _gathered_product(x, weight, *one_hots).add_(offset)
     return F.linear(x, weight.T, offset)
 
@@ -38,9 +56,13 @@ def _gathered_product(x: Tensor, weight: Tensor, groups: int, classes: int) -> T
 
 
 def feed_forward(x: Tensor, layers: list[Affine], one_hots: OneHots = None) -> Tensor:
+    """Inputs [N, inputs] through one network, or [networks, N, inputs] through several that lie side by side."""
+    if x.ndim == 3 and x.is_cpu:  # which gains nothing from a batch of products
+        apart = zip(*(zip(weights, biases[:, 0], strict=True) for weights, biases in layers), strict=True)
+        return torch.stack([feed_forward(own, list(network), one_hots) for own, network in zip(x, apart, strict=True)])
     x = affine(x, layers[0], one_hots)
     for layer in layers[1:]:
-        x = affine(F.elu_(x), layer)  # in place, its gradient needs no second exponential
+        x = affine(elu_(x), layer)
     return x
 
 
@@ -73,6 +95,18 @@ class MLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return feed_forward(x.flatten(0, -2), self.cast(x.dtype), self.one_hots).float().unflatten(0, x.shape[:-1])
+
+
+def side_by_side(networks: Sequence[MLP], dtype: torch.dtype) -> list[Affine]:
+    """Weights [networks, inputs, outputs] and biases [networks, 1, outputs]: one product then serves all."""
+    layers = (zip(*same, strict=True) for same in zip(*(network.cast(dtype) for network in networks), strict=True))
+    return [(torch.stack(weights), torch.stack(biases)[:, None]) for weights, biases in layers]
+
+
+def each_on_its_own(networks: Sequence[MLP], x: Tensor) -> Tensor:
+    """Each network's answers to its own inputs [networks, ..., inputs]."""
+    answers = feed_forward(x.flatten(1, -2), side_by_side(networks, x.dtype), networks[0].one_hots)
+    return answers.float().unflatten(1, x.shape[1:-1])
 
 
 def draw(probs: Tensor, uniform: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from actors.policies.layers import MLP, Affine, Dense, affine, draw, glorot, one_hot
+from actors.policies.layers import MLP, Affine, Dense, affine, draw, elu_, glorot, one_hot
 from configs.dreamer import ModelSettings
 
 
@@ -21,32 +21,34 @@ def head(size: ModelSettings, outputs: int, hidden: list[int] | None = None) -> 
 
 def advance(z: Tensor, h: Tensor, groups: int, entry: Affine, gates: Affine, norm: Affine) -> tuple[Tensor, Tensor]:
     """The next h, and the input of the gates. The action's share is in the entry's offset."""
-    joined = torch.cat([F.elu(affine(z, entry, (groups, z.shape[1] // groups))), h], -1)
+    joined = torch.cat([elu_(affine(z, entry, (groups, z.shape[1] // groups))), h], -1)
     parts = affine(joined, gates).float()
     gain, shift = norm
     reset, candidate, update = torch.addcmul(shift, F.layer_norm(parts, parts.shape[-1:], eps=1e-3), gain).chunk(3, -1)
     candidate = torch.tanh(torch.sigmoid(reset) * candidate)
-    return torch.lerp(h.float(), candidate, torch.sigmoid(update - 1)).to(h.dtype), joined
+    return torch.lerp(h.float(), candidate, torch.sigmoid(update)).to(h.dtype), joined
 
 
-def sample_latent(logits: Tensor, uniform: Tensor) -> Tensor:
+def sample_latent(logits: Tensor, uniform: Tensor, dtype: torch.dtype) -> Tensor:
     """One-hot z [N, groups x classes] from logits [N, groups, classes], with straight-through gradients."""
     probs = logits.softmax(-1)
-    z = one_hot(draw(probs.detach(), uniform), probs.shape[-1], probs.dtype)
-    return (z + (probs - probs.detach()) if probs.requires_grad else z).flatten(-2)
+    z = one_hot(draw(probs.detach(), uniform), probs.shape[-1], dtype)
+    return (z + (probs - probs.detach()).to(dtype) if probs.requires_grad else z).flatten(-2)
 
 
 def filter_step(
     z: Tensor, h: Tensor, keep: Tensor, uniform: Tensor, norm: Affine, layers: list[Affine]
-) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
-    """The next z and h, z's posterior logits, and what each of the four layers was given."""
+) -> tuple[Tensor, ...]:
+    """The latent and its logits; z and h for the next row, if it keeps them; what the gates and the posterior got.
+
+    Clearing the state here and not at the next step's start lets the compiler fuse that, and its gradient, away.
+    """
     entry, gates, mix, posterior = layers
-    z = z * keep
-    h, joined = advance(z, h * keep, uniform.shape[1], entry, gates, norm)
-    hidden = F.elu(affine(h, mix))
+    h, joined = advance(z, h, uniform.shape[1], entry, gates, norm)
+    hidden = elu_(affine(h, mix))
     logits = affine(hidden, posterior).float().unflatten(-1, (uniform.shape[-1], -1))
-    given = [x.detach().clone() for x in (z, joined, h, hidden)]
-    return sample_latent(logits, uniform).to(h.dtype), h, logits, given
+    z = sample_latent(logits, uniform, h.dtype)
+    return torch.cat([z, h], -1), logits, z * keep, h * keep, joined.detach(), hidden.detach()
 
 
 class _DeferredGradient(torch.autograd.Function):
@@ -80,6 +82,11 @@ class RSSM(nn.Module):
         self.mix = glorot(size.deter, size.deter, fans=embedding + 2 * size.deter)
         self.posterior = Dense(size.deter, size.stoch)
 
+    def norm(self) -> Affine:
+        """The gain and the shift of the gates' LayerNorm. The update gate leans to the old state by 1."""
+        reset_and_candidate, update = self.shift.float().tensor_split([2 * self.size.deter])
+        return self.gain.float(), torch.cat([reset_and_candidate, update - 1])
+
     def initial(self, count: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         # Requiring gradients, like every later state, saves compiling the first step apart.
         z, h = (self.mix.new_zeros(count, n, dtype=dtype).requires_grad_() for n in (self.size.stoch, self.size.deter))
@@ -103,14 +110,16 @@ class RSSM(nn.Module):
             for weight, offset, given in zip(weights, offsets, inputs, strict=True)
         ]
         fixed = [weight.detach().to(dtype) for weight in weights]
-        gain, shift = (p.float().expand(*shape, -1).contiguous().unbind() for p in (self.gain, self.shift))
+        gain, shift = (p.expand(*shape, -1).contiguous().unbind() for p in self.norm())
 
-        steps = []
-        for t in range(len(action)):
+        steps, z, h = [], z * keep[0], h * keep[0]
+        for t, keep_next in enumerate(keep.roll(-1, 0)):
             layers = [(weight, offset[t]) for weight, offset in zip(fixed, stepwise, strict=True)]
-            z, h, logits, given = step(z, h, keep[t], uniform[t], (gain[t], shift[t]), layers)
-            steps.append((z, h, logits))
+            entered = z.detach()
+            latent, logits, z, h, joined, hidden = step(z, h, keep_next, uniform[t], (gain[t], shift[t]), layers)
+            steps.append((latent, logits))
+            given = entered, joined, latent.detach()[:, self.size.stoch :], hidden
             for history, x in zip(inputs, given, strict=True):
                 history.append(x)
-        zs, hs, all_logits = map(torch.stack, zip(*steps, strict=True))
-        return torch.cat([zs, hs], -1), all_logits
+        latents, all_logits = map(torch.stack, zip(*steps, strict=True))
+        return latents, all_logits

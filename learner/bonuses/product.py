@@ -1,8 +1,11 @@
 """Composes latent bonuses: every `bonus.kind` of Dreamer is a scaled product of some factors."""
 
-import torch
+from collections.abc import Callable
+from functools import partial
+
 from torch import Tensor, nn
 
+from actors.policies.layers import MLP
 from configs.dreamer import DreamerSettings
 from learner.base import Metrics
 from learner.bonuses.curiosity import Curiosity
@@ -10,30 +13,39 @@ from learner.bonuses.disagreement import Disagreement
 from learner.bonuses.latent import LatentBonus, Transitions
 from learner.bonuses.loading import make_bonus
 from learner.bonuses.novelty import Novelty
+from learner.running import Rescaler, RunningMean
 
-KINDS: dict[str, list[type[LatentBonus]]] = {
-    "none": [],
-    "curiosity": [Curiosity],
-    "novelty": [Novelty],
-    "product": [Curiosity, Novelty],
-    "plan2explore": [Disagreement],
-}
+
+def _make_factors(settings: DreamerSettings, actions: int, prior: MLP) -> list[LatentBonus]:
+    novelty = partial(Novelty, prior=prior if settings.explorer.novelty_of_prior else None)
+    kinds: dict[str, list[Callable[..., LatentBonus]]] = {
+        "none": [],
+        "curiosity": [Curiosity],
+        "novelty": [novelty],
+        "product": [Curiosity, novelty],
+        "plan2explore": [Disagreement],
+    }
+    users = partial(make_bonus, settings.bonus.kind, LatentBonus, settings.bonus)
+    return [make(settings.model, actions) for make in kinds.get(settings.bonus.kind, [users])]
 
 
 class Product(nn.Module):
-    def __init__(self, settings: DreamerSettings, actions: int) -> None:
+    def __init__(self, settings: DreamerSettings, actions: int, prior: MLP) -> None:
         super().__init__()
         self.scale = settings.bonus.scale
-        if settings.bonus.kind in KINDS:
-            factors = [kind(settings.model, actions) for kind in KINDS[settings.bonus.kind]]
-        else:
-            factors = [make_bonus(settings.bonus.kind, LatentBonus, settings.bonus, settings.model, actions)]
-        self.factors = {type(factor).__name__.lower(): factor for factor in factors}
+        self.factors = {type(factor).__name__.lower(): factor for factor in _make_factors(settings, actions, prior)}
         self.networks = nn.ModuleDict(self.factors)
+        self.centre = RunningMean() if settings.explorer.centre_bonus else None
+        self.rescaler = Rescaler() if settings.explorer.normalise_bonus else None
 
     def reward(self, steps: Transitions) -> tuple[Tensor, Metrics]:
+        """Centring the last factor, not the product, makes a surprise that is no longer new repel the explorer."""
         factors = {name: factor.reward(steps).float() for name, factor in self.factors.items()}
-        reward = self.scale * torch.stack(list(factors.values())).prod(0)
+        *others, last = factors.values()
+        product = last - self.centre(last.mean()) if self.centre else last
+        for factor in others:
+            product = product * factor
+        reward = self.scale * (self.rescaler(product) if self.rescaler else product)
         return reward, {f"bonus/{name}": value.mean() for name, value in (factors | {"reward": reward}).items()}
 
     def losses(self, steps: Transitions, kl: Tensor) -> Metrics:

@@ -1,11 +1,13 @@
 """One DreamerV2 update, in the paper's order: filter, imagine, learn behaviours, learn the world model."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
 from actors.policies.base import State, Steps
 from actors.policies.dreamer import DreamerPolicy
-from actors.policies.layers import one_hot
+from actors.policies.layers import MLP, one_hot
 from actors.policies.rssm import filter_step
 from actors.task import Task
 from configs.bonus import is_users_kind
@@ -30,16 +32,18 @@ class DreamerLearner(Learner):
         self.settings, self.fast = settings.train, fast
         self.policy = DreamerPolicy(settings, task)
         self.heads = Heads(settings, task.image_shape[-1])
-        self.bonus = Product(settings, task.actions)
+        self.bonus = Product(settings, task.actions, self.heads.prior)
         if is_users_kind(settings.bonus.kind):
             (own,) = self.bonus.factors.values()
             check_latent_bonus(own, fast)
-        self.critics = nn.ModuleDict({role: Critic(settings) for role in self.policy.roles})
+        self._actors = [cast(MLP, actor) for actor in self.policy.actors.values()]
+        self._critics = [Critic(settings, role) for role in self.policy.roles]
+        self.critics = nn.ModuleDict(dict(zip(self.policy.roles, self._critics, strict=True)))
 
         world = nn.ModuleDict({"encoder": self.policy.encoder, "rssm": self.policy.rssm, "heads": self.heads})
         rates: dict[str, tuple[nn.Module, float]] = {"model": (world, settings.train.model_lr)}
         rates |= {f"bonus_{name}": (factor, settings.bonus.lr) for name, factor in self.bonus.factors.items()}
-        self._beside_behaviours = list(rates)
+        self._world_optimizers = list(rates)
         for role in self.policy.roles:
             rates[f"{role}_actor"] = self.policy.actors[role], settings.train.actor_lr
             rates[f"{role}_critic"] = self.critics[role], settings.train.critic_lr
@@ -55,8 +59,8 @@ class DreamerLearner(Learner):
 
     def _learn(self, batch: Batch) -> tuple[Metrics, None]:
         if self.updates % self.settings.slow_critic_every == 0:
-            for critic in self.critics.values():
-                critic.catch_up()  # type: ignore[operator]
+            for critic in self._critics:
+                critic.catch_up()
         return self._train(*self.fast.load(*Steps.of(batch.rows))), None
 
     def train_on(self, *fields: Tensor) -> Metrics:
@@ -66,19 +70,17 @@ class DreamerLearner(Learner):
         rows = Steps(*(field.flatten(0, 1) for field in windows))
 
         # Behaviours dream on the weights from before this update's step, beside the world model's backward pass.
-        metrics: Metrics = {}
-        for role in self.policy.roles:
-            with self.fast.beside(role):
-                metrics |= self._learn_behaviour(role, replayed, rows.terminal)
+        with self.fast.beside():
+            metrics = self._learn_behaviours(replayed, rows.terminal)
 
         with self.fast.autocast():
             loss, kl, model_metrics = self._model_loss(latent, logits, rows)
-            if list(self.bonus.buffers()):  # a user's bonus may write what the explorer's stream is reading
+            if list(self.bonus.networks.buffers()):  # a user's bonus may write what the behaviours' stream is reading
                 self.fast.join()
             bonus_losses = self._bonus_losses(replayed, kl) if self.bonus.factors else {}
         sum(bonus_losses.values(), loss).backward()
         self.fast.join()
-        metrics |= self._step(*self._beside_behaviours)
+        metrics |= self._step(*self._world_optimizers)
         return model_metrics | {name: loss.detach() for name, loss in bonus_losses.items()} | metrics
 
     def observe(self, windows: Steps) -> tuple[Tensor, Tensor, Transitions]:
@@ -94,21 +96,22 @@ class DreamerLearner(Learner):
         steps = after.roll(1, 0) * keep, one_hot(windows.action, rssm.actions, after.dtype) * keep, after
         return latent.flatten(0, 1), logits.flatten(0, 1), Transitions(*(part.flatten(0, 1) for part in steps))
 
-    def _learn_behaviour(self, role: str, start: Transitions, terminal: Tensor) -> Metrics:
-        actor, critic = self.policy.actors[role], self.critics[role]
-        dream = imagine(start, self.settings.horizon, actor, self.policy.rssm, self.heads.prior, self._imagine_step)  # type: ignore[arg-type]
-        bonus = self.bonus if role == "explore" else None
+    def _learn_behaviours(self, start: Transitions, terminal: Tensor) -> Metrics:
+        actors, roles = self._actors, self.policy.roles
+        dream = imagine(start, self.settings.horizon, actors, self.policy.rssm, self.heads.prior, self._imagine_step)
         with self.fast.autocast():
-            loss, metrics, bonus_metrics = self._behaviour_loss(actor, critic, self.heads, bonus, dream, terminal)  # type: ignore[arg-type]
+            loss, by_role, metrics = self._behaviour_loss(
+                actors, self._critics, self.heads, self.bonus, dream, terminal
+            )
         loss.backward()
-        norms = self._step(f"{role}_actor", f"{role}_critic")
-        return {f"{role}/{name}": value for name, value in metrics.items()} | bonus_metrics | norms
+        metrics |= {f"{role}/{name}": values[i] for i, role in enumerate(roles) for name, values in by_role.items()}
+        return metrics | self._step(*(f"{role}_{part}" for role in roles for part in ("actor", "critic")))
 
     def explain(self, state: State, steps: Steps, evaluating: bool) -> dict[str, Tensor]:
-        latent, actor = torch.cat(state, 1), self.policy.actors["task" if evaluating else self.policy.roles[-1]]
+        latent, actor = torch.cat(state, 1), self._actors[0 if evaluating else -1]
         start = Transitions(latent, one_hot(steps.action, self.policy.rssm.actions, latent.dtype), latent)
-        dream = imagine(start, self.settings.horizon, actor, self.policy.rssm, self.heads.prior)  # type: ignore[arg-type]
-        now, later = ((self.heads.decoder(dream.latent[[0, -1], 0]) + 0.5) * 255).clamp(0, 255).byte()
+        dream = imagine(start, self.settings.horizon, [actor], self.policy.rssm, self.heads.prior)
+        now, later = ((self.heads.decoder(dream.latent[0, [0, -1], 0]) + 0.5) * 255).clamp(0, 255).byte()
         next_step = Transitions(*(part[1:2] for part in dream.transitions()))
         factors = {name: factor.reward(next_step)[0] for name, factor in self.bonus.factors.items()}
         return {"reconstruction": now, f"imagined, {self.settings.horizon} steps on": later} | factors

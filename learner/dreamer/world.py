@@ -16,17 +16,20 @@ from learner.base import Metrics
 class Decoder(nn.Module):
     def __init__(self, features: int, depth: int, channels: int) -> None:
         super().__init__()
+        self.depth = depth
         self.dense = Dense(features, 32 * depth)
         shapes = [(32 * depth, 4 * depth, 5), (4 * depth, 2 * depth, 5), (2 * depth, depth, 6), (depth, channels, 6)]
         self.convolutions = glorot_convolutions(*(nn.ConvTranspose2d(*shape, stride=2) for shape in shapes))
 
     def forward(self, latent: Tensor) -> Tensor:
         """Pixels [N, 64, 64, channels] from latents [N, features]."""
-        return in_slices(self._enlarge, deconvolve(self.dense(latent)[:, None, None], self.convolutions[0]))
+        first, second, *_ = self.convolutions
+        x = deconvolve(deconvolve(self.dense(latent)[:, None, None], first), second)
+        return in_slices(self._enlarge, x, self.depth).unflatten(2, (64, -1))
 
     def _enlarge(self, x: Tensor) -> Tensor:
-        _, second, third, last = self.convolutions
-        return to_pixels(deconvolve(deconvolve(x, second), third), last).float()
+        *_, third, last = self.convolutions
+        return to_pixels(deconvolve(x, third), last).float()
 
 
 def kl_divergence(q: Tensor, p: Tensor) -> Tensor:

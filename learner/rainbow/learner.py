@@ -16,7 +16,7 @@ from configs.rainbow import RainbowSettings
 from learner.base import Learner, Metrics
 from learner.bonuses.frame import Frames
 from learner.bonuses.frame_kinds import make_frame_bonus
-from learner.fast_path import FastPath
+from learner.fast_path import FastPath, read_later
 from learner.optimizer import Adam
 from learner.rainbow.targets import project, transitions
 from replay.record import Batch
@@ -43,7 +43,7 @@ class RainbowLearner(Learner):
         if self.updates % self.settings.train.target_every == 0:
             self.target.load_state_dict(self.policy.network.state_dict())
         metrics, priorities = self._train(*self.fast.load(torch.from_numpy(batch.weights), *Steps.of(batch.rows)))
-        return metrics, self.fast.read_later(priorities)
+        return metrics, read_later(priorities)
 
     def train_on(self, weights: Tensor, *fields: Tensor) -> tuple[Metrics, Tensor]:
         """Learns from windows [stack + n, B]. Returns their new priorities, and reads nothing on the host."""

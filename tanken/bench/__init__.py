@@ -9,17 +9,22 @@ import torch
 
 from configs.errors import BadInput, suggest
 from learner.fast_path import choose_device
-from tanken.bench import a3c, parts, redis_load, runs
+from tanken.bench import a3c, operations, parts, redis_load, runs, waits
 from tanken.bench.timing import Figures, Overrides
 
 CASES: dict[str, Callable[[Overrides], Figures]] = {
     "dreamer": partial(parts.update, "dreamer", "dreamer", {}),
     "explore": partial(parts.update, "explore", "explore", {}),
     "plan2explore": partial(parts.update, "plan2explore", "explore", {"bonus.kind": "plan2explore"}),
+    "batch-50": partial(parts.update, "batch_50", "explore", {"batch": 50}),
+    "operations": operations.count,
     "small": partial(parts.update, "small", "explore-small", {}),
     "worker": parts.worker,
     "replay": partial(redis_load.sampling, "replay", "dreamer"),
     "run": runs.dreamer,
+    "scaling": runs.scaling,
+    "checkpoint": waits.checkpoint,
+    "commands": waits.commands,
     "a3c": a3c.against_the_usual_loop,
     "rainbow": parts.rainbow,
     "rainbow-replay": partial(redis_load.sampling, "rainbow", "rainbow"),

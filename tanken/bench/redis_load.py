@@ -5,13 +5,14 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
 
 from actors.task import find_task
-from configs.load import load
+from configs.load import dump, load
+from learner.base import Learner
 from replay.chunks import compress
 from replay.record import Parcel, Tally
 from tanken.algorithms import ALGORITHMS, Site, make_learner
@@ -21,29 +22,36 @@ from tanken.folder import RunFolder
 WORKERS = 32
 
 
+class Filled(NamedTuple):
+    folder: RunFolder
+    learner: Learner
+    replay: Any
+    seconds: float  # that filling it took
+
+
 @contextmanager
-def filled_replay(settings: Any) -> Iterator[tuple[Any, float]]:
-    """A full replay, and the seconds that filling it took. The workers' chunks, of random play, are made before."""
+def filled_replay(settings: Any) -> Iterator[Filled]:
+    """The workers' chunks, of random play, are made before the clock starts."""
     task = find_task(settings)
     rows = random_rows(settings, task, 8 * settings.chunk, settings.envs_per_worker)
     payloads, tally = [compress(part) for part in np.split(rows, 8)], Tally(steps=settings.round_steps)
     open_replay = ALGORITHMS[settings.algorithm].plan_channel(settings, task, Site(host="127.0.0.1"))
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(WORKERS) as workers:
-        folder = RunFolder(scratch)
-        folder.create("", {})
+        folder, learner = RunFolder(scratch), make_learner(settings, task)
+        folder.create(dump(settings), {})
         replay: Any
-        with open_replay(folder, make_learner(settings, task)) as replay:
+        with open_replay(folder, learner) as replay:
             began = time.perf_counter()
             for number in range(-(-settings.replay.capacity // (WORKERS * settings.round_steps))):
                 parcels = [Parcel(worker, number, tally, payloads[number % 8]) for worker in range(WORKERS)]
                 list(workers.map(replay.store.append, parcels))
                 replay.take_in([])
-            yield replay, time.perf_counter() - began
+            yield Filled(folder, learner, replay, time.perf_counter() - began)
 
 
 def sampling(name: str, preset: str, overrides: Overrides) -> Figures:
     """Drawing, fetching and decoding a batch and taking its priorities; and the same through the prefetching thread."""
-    with filled_replay(load(preset, overrides)) as (replay, _):
+    with filled_replay(load(preset, overrides)) as (_, _, replay, _):
         priorities = np.random.default_rng(0).random(replay.settings.batch)
 
         def sample() -> None:
@@ -59,7 +67,7 @@ def sampling(name: str, preset: str, overrides: Overrides) -> Figures:
 
 def intake(overrides: Overrides) -> Figures:
     """Ten times Dreamer's usual replay, through Redis into the learner's index and the run folder."""
-    with filled_replay(load("dreamer", {"replay.capacity": 20_000_000, **overrides})) as (replay, seconds):
+    with filled_replay(load("dreamer", {"replay.capacity": 20_000_000, **overrides})) as (_, _, replay, seconds):
         steps, server = replay.limiter.steps, psutil.Process(replay.server.process.pid)
         yield "intake_steps_per_second", round(steps / seconds)
         yield "intake_steps_per_redis_second", round(steps / sum(server.cpu_times()[:2]))

@@ -93,6 +93,7 @@ def _final(runs: list[Record]) -> list[dict[str, Any]]:
                 "low": low,
                 "high": high,
                 "explore_score": fmean(explored) if explored else None,
+                "first_rewards": "; ".join(f"{s.first_reward:,}" if s.first_reward else "none" for s in all_seeds),
             }
         )
     return rows

@@ -35,6 +35,7 @@ class Record:
     last_scores: dict[str, float]
     places: list[list[int]]
     method: str
+    first_reward: int | None  # the frames by which a collected episode first scored above 0
 
     @property
     def values(self) -> dict[str, Any]:
@@ -55,7 +56,9 @@ class Record:
     def row(self) -> dict[str, Any]:
         names = {"task": self.task, "method": self.method, "seed": self.settings.seed, "state": self.state}
         scores = {f"{policy}_score": self.last_scores.get(policy) for policy in ("task", "explore")}
-        return names | {"frames": self.frames} | scores | {"run": str(self.folder.path)}
+        return (
+            names | {"frames": self.frames} | scores | {"run": str(self.folder.path), "first_reward": self.first_reward}
+        )
 
 
 def read_runs(paths: Iterable[str | Path]) -> list[Record]:
@@ -117,7 +120,8 @@ def _read(folder: RunFolder) -> Record:
     places = json.loads(folder.places.read_text()) if folder.places.exists() else []
     kind = getattr(getattr(settings, "bonus", None), "kind", "none")
     method = settings.label or settings.algorithm + f" + {kind}" * (kind != "none")
-    return Record(folder, settings, status["state"], status["frames"], series, last, places, method)
+    first = next((row["frames"] for row in episodes if row["policy"] == "explore" and row["score"] > 0), None)
+    return Record(folder, settings, status["state"], status["frames"], series, last, places, method, first)
 
 
 def _tell_apart(records: list[Record]) -> None:

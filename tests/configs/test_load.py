@@ -19,7 +19,8 @@ def test_a_dumped_preset_loads_as_itself(preset, tmp_path):
 def test_presets_hold_the_papers_values():
     paper, explore = load("explore-paper"), load("explore")
     assert (paper.batch, paper.gamma, paper.bonus.scale, paper.replay.prefill) == (50, 0.999, 0.1, 100)
-    assert (explore.batch, explore.gamma, explore.bonus.scale, explore.bonus.kind) == (16, 0.99, 1.0, "product")
+    assert (explore.batch, explore.gamma, explore.bonus.scale, explore.bonus.kind) == (16, 0.99, 0.02, "product")
+    assert (paper.explorer, paper.replay.recent, paper.replay.rewarded) == (load("dreamer").explorer, 0, 0)
     a3c = load("a3c-variance")
     assert (a3c.workers, a3c.chunk, a3c.train.optimizer, a3c.train.lr) == (32, 20, "rmsprop", 7e-4)
 
@@ -62,11 +63,13 @@ def test_a_bad_setting_is_refused_with_its_mend(word, message):
 
 def test_a_new_kind_of_bonus_inherits_no_scale():
     assert typed("explore", "bonus.kind=novelty").bonus.scale == 0.06
-    assert typed("explore", "bonus.kind=product").bonus.scale == 1.0
+    assert typed("explore", "bonus.kind=product").bonus.scale == 0.02
     assert typed("explore", "bonus.scale=3", "bonus.kind=novelty").bonus.scale == 3
     assert adjust(load("explore"), {"bonus.kind": "plan2explore"}).bonus.scale == 1e-4
     own = typed("explore", "bonus.kind=mine:Own", "bonus.width=3")
     assert own.bonus.model_extra == {"width": 3}
+    assert (own.explorer.centre_bonus, own.explorer.normalise_bonus) == (False, False)
+    assert typed("explore", "explorer.normalise_bonus=true", "bonus.kind=novelty").explorer.normalise_bonus
     assert adjust(own, {"bonus.kind": "novelty"}).bonus.model_extra == {}
 
 

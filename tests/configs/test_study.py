@@ -1,7 +1,7 @@
 import pytest
 
 from configs.errors import BadInput
-from configs.load import parse_overrides
+from configs.load import load, parse_overrides
 from configs.study import load_study
 
 
@@ -9,7 +9,10 @@ def trials(source, *words):
     return load_study(source, parse_overrides(words))[1]
 
 
-@pytest.mark.parametrize(("name", "runs"), [("hard-exploration", 110), ("noisy-tv", 20), ("reward-noise", 30)])
+@pytest.mark.parametrize(
+    ("name", "runs"),
+    [("hard-exploration", 110), ("noisy-tv", 20), ("reward-noise", 30), ("maze", 25), ("maze-leads", 30)],
+)
 def test_the_shipped_studies_have_a_folder_for_each_run(name, runs):
     for small in ("false", "true"):
         assert len({trial.path for trial in trials(name, f"small={small}")}) == runs
@@ -20,6 +23,17 @@ def test_the_methods_have_the_papers_settings():
     scales = {name: s.bonus.scale for name, s in methods.items() if s.algorithm == "dreamer"}
     assert scales == {"product": 0.1, "curiosity": 0.1, "novelty": 0.06, "plan2explore": 1e-4, "dreamer": 0}
     assert (methods["novelty"].gamma, methods["novelty"].batch, methods["rainbow-cts"].frames) == (0.999, 50, 10**7)
+
+
+def test_the_mazes_baselines_explore_as_the_paper_does():
+    def way_of_exploring(s):
+        switches = s.explorer.centre_bonus, s.explorer.normalise_bonus, s.explorer.normalise_advantage
+        return s.bonus.kind, s.bonus.scale, s.gamma, s.train.entropy, s.replay.recent, s.replay.rewarded, switches
+
+    methods = {trial.settings.label: trial.settings for trial in trials("maze", "seeds=1")}
+    for name, kind in {"paper": "product", "plan2explore": "plan2explore"}.items():
+        assert way_of_exploring(methods[name]) == way_of_exploring(load("explore-paper", {"bonus.kind": kind}))
+    assert not methods["paper"].explorer.novelty_of_prior
 
 
 def test_an_override_reaches_every_method_that_has_the_setting():

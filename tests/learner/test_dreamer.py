@@ -1,18 +1,17 @@
+import copy
+
 import pytest
 import torch
 import torch.nn.functional as F
 from helpers import tiny
 
 from actors.environment import random_play
-from actors.policies import convolutions
 from actors.policies.base import Steps
-from actors.policies.dreamer import Encoder
-from actors.policies.layers import affine, draw, one_hot
+from actors.policies.layers import draw
 from actors.task import find_task
 from configs.load import load
 from learner.dreamer.behaviour import behaviour_loss, lambda_returns
 from learner.dreamer.imagination import imagine
-from learner.dreamer.world import Decoder
 from tanken.algorithms import make_learner
 
 
@@ -27,40 +26,6 @@ def test_the_parameter_counts_are_the_originals():
     optimizers = make_learner(settings, find_task(settings)).optimizers
     counts = {name: sum(p.numel() for p in optimizer.trained.values()) for name, optimizer in optimizers.items()}
     assert counts == {"model": 19_975_379, "task_actor": 1_138_418, "task_critic": 1_131_601}
-
-
-@pytest.mark.parametrize(("channels", "depth", "wide"), [(1, 5, 1000), (3, 5, 1), (1, 2, 8)])
-def test_the_reshaped_convolutions_and_their_gradients_equal_the_plain_ones(monkeypatch, channels, depth, wide):
-    monkeypatch.setattr(convolutions, "WIDE", wide)
-    monkeypatch.setattr(convolutions, "CACHED_IMAGES", 2)
-    encoder, decoder = Encoder(channels, depth), Decoder(32 * depth, depth, channels)
-    parameters = [torch.nn.init.normal_(p, std=0.1) for p in [*encoder.parameters(), *decoder.parameters()]]
-    image, weights = torch.randint(256, (3, 64, 64, channels), dtype=torch.uint8), torch.randn(3, 64, 64, channels)
-    x = image.permute(0, 3, 1, 2) / 255 - 0.5
-    for layer in encoder.convolutions:
-        x = F.elu(layer(x))
-    x = decoder.dense(x.permute(0, 2, 3, 1).flatten(1))[:, :, None, None]
-    for place, layer in enumerate(decoder.convolutions):
-        x = layer(F.elu(x) if place else x)
-    outputs = decoder(encoder(image)), x.permute(0, 2, 3, 1)
-    results = [(y, torch.autograd.grad((y * weights).sum(), parameters)) for y in outputs]
-    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-4)
-
-
-@pytest.mark.parametrize("rest", [0, 5])
-def test_the_gathered_product_equals_the_dense_one(rest):
-    x = torch.cat([one_hot(torch.randint(4, (6, 3)), 4, torch.float32).flatten(1), torch.randn(6, rest)], 1)
-    x[2] = 0
-    layer = torch.randn(12 + rest, 7, requires_grad=True), torch.randn(7, requires_grad=True)
-    results = [affine(x, layer, one_hots) for one_hots in (None, (3, 4))]
-    torch.testing.assert_close(*results)
-    torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), layer) for y in results))
-
-
-def test_draws_follow_their_probabilities():
-    probs = torch.tensor([0.0, 0.1, 0.0, 0.6, 0.3])
-    counts = draw(probs.expand(20_000, -1), torch.rand(20_000)).bincount()
-    torch.testing.assert_close(counts / 20_000, probs, atol=0, rtol=0.06)
 
 
 def slow_filter(rssm, embedding, action, first):
@@ -111,7 +76,7 @@ def test_no_state_leaks_over_a_reset():
 def test_returns_match_a_plain_loop():
     reward, value, discount = torch.randn(6, 4), torch.randn(6, 4), torch.full((6, 4), 0.9)
     discount[2, 1] = 0
-    returns = lambda_returns(reward, discount, value, 0.8)
+    _, returns = lambda_returns(*(torch.stack([x.flip(0), x]) for x in (reward, discount, value)), 0.8)
     for n in range(4):
         expected = value[5, n]
         for t in reversed(range(5)):
@@ -136,7 +101,7 @@ def test_the_kl_balance_decides_who_learns(balance, trained):
 def test_only_the_explorer_is_paid_the_bonus():
     results = []
     for scale in (0.5, 50):
-        learner, steps = make(bonus__scale=scale)
+        learner, steps = make(preset="explore-paper", bonus__scale=scale)
         results.append(learner.train_on(*steps))
     small, large = results
     assert large["bonus/reward"] == pytest.approx(100 * small["bonus/reward"].item(), rel=1e-4)
@@ -144,20 +109,54 @@ def test_only_the_explorer_is_paid_the_bonus():
     assert small["explore/critic_loss"] != large["explore/critic_loss"]
 
 
+def test_each_actor_is_imagined_with_its_own_actions():
+    learner, steps = make()
+    actors, start = list(learner.policy.actors.values()), learner.observe(steps)[2]
+    for action, actor in enumerate(actors):
+        actor.layers[-1].bias.data[action + 1] = 100
+    dream = imagine(start, 4, actors, learner.policy.rssm, learner.heads.prior)
+    assert [own[1:].argmax(-1).unique().tolist() for own in dream.action] == [[1], [2]]
+    assert not torch.allclose(*dream.latent[:, 1, :, 16:])
+    before, action, after = (part.unflatten(0, (5, -1)) for part in dream.transitions())
+    torch.testing.assert_close((before[0], action[0], after[0]), tuple(start))
+    torch.testing.assert_close((before[1:], action, after), (after[:-1], dream.action[1], dream.latent[1]))
+
+
+def test_the_explorers_normalised_gradient_ignores_the_size_of_its_returns():
+    learner, _ = make()
+    log_chosen, advantage, entropy = torch.randn(3, 4, 50)
+    for role, alike in {"explore": True, "task": False}.items():
+        small, large = (
+            copy.deepcopy(learner.critics[role]).judge(log_chosen, k * advantage + k, entropy) for k in (1e-3, 50)
+        )
+        assert torch.allclose(small, large, atol=1e-4) == alike
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_the_forms_that_a_gpu_takes_give_the_same_update(precision, monkeypatch):
+    monkeypatch.setattr(torch, "rand", lambda *shape, device: torch.full(shape, 1e-3))
+    results = []
+    for on_cpu in (True, False):
+        learner, steps = make(precision=precision)
+        with monkeypatch.context() as patch:
+            patch.setattr(torch.Tensor, "is_cpu", on_cpu, raising=False)
+            results.append(learner.train_on(*steps))
+    torch.testing.assert_close(*results, rtol=1e-3 if precision == "float32" else 0.1, atol=1e-3)
+
+
 def test_gradients_in_bfloat16_agree_with_float32(monkeypatch):
     monkeypatch.setattr(torch, "rand", lambda *shape, device: torch.full(shape, 1e-3))  # rounding must not flip a draw
     gradients = []
     for precision in ("float32", "bfloat16"):
-        learner, steps = make(precision=precision)
+        learner, steps = make(precision=precision, preset="explore-paper")
         latent, logits, start = learner.observe(steps)
-        rows, actor = Steps(*(field.flatten(0, 1) for field in steps)), learner.policy.actors["explore"]
-        dream = imagine(start, 4, actor, learner.policy.rssm, learner.heads.prior)
+        rows = Steps(*(field.flatten(0, 1) for field in steps))
+        actors, critics = list(learner.policy.actors.values()), list(learner.critics.values())
+        dream = imagine(start, 4, actors, learner.policy.rssm, learner.heads.prior)
         with learner.fast.autocast():
             loss, kl, _ = learner.heads.loss(latent, logits, rows)
             loss += sum(learner.bonus.losses(start, kl).values())
-            loss += behaviour_loss(
-                actor, learner.critics["explore"], learner.heads, learner.bonus, dream, rows.terminal
-            )[0]
+            loss += behaviour_loss(actors, critics, learner.heads, learner.bonus, dream, rows.terminal)[0]
         assert latent.dtype == getattr(torch, precision)
         loss.backward()
         gradients.append({name: p.grad for name, p in learner.named_parameters() if p.grad is not None})

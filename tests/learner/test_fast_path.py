@@ -16,11 +16,13 @@ from learner.fast_path import FastPath, restoring
 from learner.optimizer import Adam, RMSprop
 from replay.record import Batch
 from tanken.algorithms import make_learner
+from tanken.bench.operations import without_values
 
 UPDATES = [
     ("dreamer", {}),
     ("explore", {}),
     ("explore", {"bonus__kind": "plan2explore"}),
+    ("explore-paper", {}),
     ("rainbow", {}),
     ("rainbow-noisy", {}),
 ]
@@ -53,11 +55,7 @@ class OnlyOnDevice(TorchDispatchMode):
 @pytest.mark.parametrize(("preset", "changes"), UPDATES)
 def test_an_update_exchanges_nothing_with_the_host(preset, changes):
     learner, batch = make(preset, **changes)
-    torch.__future__.set_swap_module_params_on_conversion(True)  # so that the optimisers keep their parameters
-    try:
-        learner.to("meta")
-    finally:
-        torch.__future__.set_swap_module_params_on_conversion(False)
+    without_values(learner)
     on_device = [tensor.to("meta") for tensor in inputs(preset, batch)]
     with OnlyOnDevice():
         results = tree_leaves(learner.train_on(*on_device))
@@ -67,7 +65,7 @@ def test_an_update_exchanges_nothing_with_the_host(preset, changes):
         results[0].item()
 
 
-@pytest.mark.parametrize(("preset", "changes"), [UPDATES[1], UPDATES[2], UPDATES[4]])
+@pytest.mark.parametrize(("preset", "changes"), [UPDATES[1], UPDATES[2], UPDATES[5]])
 def test_every_block_compiles_whole_and_computes_the_same(preset, changes, monkeypatch):
     graphs = []
 

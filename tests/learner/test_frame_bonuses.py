@@ -38,7 +38,7 @@ def test_a_checkpoint_holds_the_whole_model(kind, tmp_path):
     bonus, other, batch = make(kind), make(kind), frames()
     for _ in range(3):
         bonus.observe(batch)
-    checkpoint.save({"bonus": bonus.state_dict()}, tmp_path / "state")
+    checkpoint.Snapshot({"bonus": bonus.state_dict()}).write(tmp_path / "state")
     other.load_state_dict(checkpoint.load(tmp_path / "state")["bonus"])
     for _ in range(2):
         assert torch.equal(bonus.observe(batch), other.observe(batch))

@@ -2,11 +2,16 @@ import pytest
 import torch
 from helpers import tiny
 
-from actors.policies.layers import one_hot
+from actors.policies.layers import MLP, one_hot
 from configs.dreamer import DEFAULT_SCALES
 from learner.bonuses.latent import Transitions
-from learner.bonuses.product import KINDS, Product
+from learner.bonuses.product import Product
 from learner.optimizer import Adam
+from learner.running import RunningMean
+
+
+def make(preset="explore-paper", **changes):
+    return Product(tiny(preset, **changes), 3, prior=MLP(16, [16], 16))
 
 
 def steps(count=8):
@@ -25,12 +30,13 @@ def train(bonus, seen, kl, updates=400):
         optimizer.step()
 
 
-def test_every_kind_has_a_scale():
-    assert KINDS.keys() == DEFAULT_SCALES.keys()
+@pytest.mark.parametrize("kind", DEFAULT_SCALES)
+def test_every_kind_can_be_made(kind):
+    assert len(make(bonus__kind=kind).factors) == {"none": 0, "product": 2}.get(kind, 1)
 
 
 def test_the_product_multiplies_its_factors():
-    bonus, batch = Product(tiny(bonus__scale=0.3), 3), steps()
+    bonus, batch = make(bonus__scale=0.3), steps()
     curiosity, novelty = (factor.reward(batch) for factor in bonus.factors.values())
     reward, metrics = bonus.reward(batch)
     torch.testing.assert_close(reward, 0.3 * curiosity * novelty)
@@ -41,15 +47,38 @@ def test_the_product_multiplies_its_factors():
     }
 
 
+def test_explores_bonus_centres_the_novelty_and_has_its_scale_as_its_deviation():
+    bonus, batch = make("explore", bonus__scale=0.3), steps(100)
+    curiosity, novelty = (factor.reward(batch) for factor in bonus.factors.values())
+    product = curiosity * (novelty - novelty.mean())
+    torch.testing.assert_close(bonus.reward(batch)[0], 0.3 * product / product.std())
+
+
+def test_novelty_of_the_prior_ignores_the_sample_and_leaves_the_prior_alone():
+    prior, batch = MLP(16, [16], 16), steps()
+    bonus = Product(tiny("explore"), 3, prior)
+    resampled = batch._replace(after=torch.cat([steps().after[:, :16], batch.after[:, 16:]], 1))
+    assert torch.equal(*(bonus.factors["novelty"].reward(x) for x in (batch, resampled)))
+    bonus.losses(batch, torch.zeros(8))["bonus/novelty_loss"].backward()
+    assert all(p.grad is None for p in prior.parameters())
+    assert not set(bonus.parameters()) & set(prior.parameters())
+
+
+def test_a_running_mean_starts_unbiased_forgets_and_survives_a_broken_value():
+    mean = RunningMean()
+    assert [mean(torch.tensor(x)).item() for x in (4.0, 2.0, float("nan"), float("inf"))] == [4, 3, 3, 3]
+    assert [mean(torch.tensor(1.0)) for _ in range(400)][-1] == pytest.approx(1, abs=1e-3)
+
+
 def test_curiosity_learns_the_kl():
-    bonus, seen, kl = Product(tiny(bonus__kind="curiosity", bonus__scale=1), 3), steps(), 3 * torch.rand(8)
+    bonus, seen, kl = make(bonus__kind="curiosity", bonus__scale=1), steps(), 3 * torch.rand(8)
     train(bonus, seen, kl)
     torch.testing.assert_close(bonus.reward(seen)[0], kl, atol=0.1, rtol=0)
 
 
 @pytest.mark.parametrize("kind", ["novelty", "plan2explore"])
 def test_the_bonus_falls_on_repeats_and_stays_high_on_new_states(kind):
-    bonus, seen, new = Product(tiny(bonus__kind=kind), 3), steps(), steps()
+    bonus, seen, new = make(bonus__kind=kind), steps(), steps()
     frozen = {name: p.clone() for name, p in bonus.named_parameters() if not p.requires_grad}
     before = bonus.reward(seen)[0].mean()
     train(bonus, seen, torch.zeros(8))

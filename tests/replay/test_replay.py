@@ -20,7 +20,7 @@ from replay.channel import Outlet
 from replay.chunks import compress
 from replay.priorities import PrioritySampler
 from replay.replay import Replay, check_fit
-from replay.samplers import Sampler
+from replay.samplers import FavouringSampler, Sampler
 from replay.server import Server
 from replay.store import connect
 
@@ -29,10 +29,11 @@ from replay.store import connect
 def make(server, tmp_path):
     """Makes a replay of Counters, and a function that plays one worker's next parcel."""
 
-    def make(length=11, prioritised=False, relabel=None, name="run", **changes):
+    def make(length=11, prioritised=False, relabel=None, name="run", favour=None, **changes):
         settings = tiny("rainbow", env__size=64, env__reward="raw", **{"replay__prefill": 0} | changes)
         task = find_task(settings)
         sampler = PrioritySampler(16, length, settings.replay.capacity) if prioritised else Sampler(16, length)
+        sampler = FavouringSampler(16, length, *favour) if favour else sampler
         replay = Replay(settings, task.row, server, name, tmp_path / name, sampler, relabel)
         workers = [Collector(Assignment(settings, task, RainbowPolicy, Outlet()), life) for life in range(3)]
 
@@ -81,6 +82,41 @@ def test_all_whole_windows_are_equally_likely(make):
     starts = Counter(tuple(s) for _ in range(350) for s in toys.stamps(replay.batch().rows[0])[["identity", "count"]])
     assert len(starts) == 2 * (24 - 11 + 1)
     assert all(140 < count < 260 for count in starts.values())
+
+
+def test_the_newest_tenth_gets_its_share(make):
+    replay, play = make(4, favour=(0.5, 0))
+    feed(replay, play, 20)
+    counts = np.concatenate([toys.stamps(replay.batch().rows[-1])["count"] for _ in range(200)])
+    assert (counts > 18 * 8).mean() == pytest.approx(0.5 + 0.5 * 0.1, abs=0.04)
+
+
+def test_a_rare_reward_gets_its_share_over_a_resume_until_it_is_evicted(make):
+    def share(replay):
+        replay.batch()  # drawn before
+        batches = [replay.batch().rows for _ in range(100)]
+        for rows in batches:
+            assert (np.diff(toys.stamps(rows)["count"].astype(int), axis=0) == 1).all()
+        return np.mean([rows["reward"].any(0) for rows in batches])
+
+    def play_rounds(count, rewarded=None):
+        for number in range(count):
+            parcel = play()
+            parcel.payload["reward"] = 0
+            parcel.payload["reward"][5, 1] = -1 * (number == rewarded)
+            replay.outlet.put(parcel)
+            replay.take_in([])
+
+    replay, play = make(6, favour=(0, 0.25), replay__capacity=800)
+    play_rounds(50, rewarded=10)
+    assert share(replay) == pytest.approx(0.25, abs=0.04)
+    state = replay.state_dict()
+    replay, _ = make(6, favour=(0, 0.25), replay__capacity=800)
+    replay.load_state_dict(state)
+    assert share(replay) == pytest.approx(0.25, abs=0.04)
+    play_rounds(12)
+    assert share(replay) == 0
+    assert not len(replay.state_dict()["sampler"]["rewards"])
 
 
 def test_a_parcel_sent_again_counts_once(make):

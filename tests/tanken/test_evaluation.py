@@ -31,7 +31,7 @@ def test_either_policy_and_any_kept_checkpoint(tmp_path):
     state, path = saved(tmp_path), tanken.load(tmp_path).checkpoint
     for role, action in {"task": 3, "explore": 1}.items():
         state["learner"][f"policy.actors.{role}.layers.1.bias"] = 1e3 * (torch.arange(4) == action)
-    checkpoint.save(state, path)
+    checkpoint.Snapshot(state).write(path)
     last = tanken.resume(tmp_path, frames=200)
     assert [tanken.evaluate(tmp_path, 2, policy=policy)["mean"] for policy in ("task", "explore")] == [44, 22]
     assert tanken.evaluate(tmp_path, 1)["frames"] == last["frames"]

@@ -119,6 +119,7 @@ def test_scaling_loses_no_step_and_keeps_the_ratio(tmp_path, monkeypatch):
     with start(out := tmp_path / "run", workers=1, replay__steps_per_update=8) as run:
         run.goes_on()
         assert tanken("scale", out, 0).returncode == 2
+        assert "replay.max_gb serves 761 workers" in tanken("scale", out, 762).stderr
         assert tanken("scale", out, 3).returncode == 0
         grown = run.until(lambda status: len(status["workers"]) == 3)
         run.goes_on(updates=20)

@@ -66,6 +66,17 @@ def test_final_scores_are_the_last_and_curves_are_means_over_the_seeds_that_got_
     assert page.links == []
 
 
+def test_the_first_reward_is_the_explorers(tmp_path):
+    for seed, scores in enumerate([(0, -1, 2, 5), (0, 0)]):
+        folder = fake_run(tmp_path / f"runs/{seed}", {10: [7]}, seed=seed)
+        with folder.episodes.open("a") as file:
+            for i, score in enumerate(scores, 1):
+                print(json.dumps({"frames": 1000 * i, "policy": "explore", "score": score}), file=file)
+    assert [row["first_reward"] for row in tanken.results(tmp_path / "runs")] == [3000, None]
+    tanken.report(tmp_path / "runs", out=tmp_path / "report.html")
+    assert "3,000; none" in Page(tmp_path / "report.html").text
+
+
 def test_runs_that_differ_in_a_setting_are_not_averaged_as_seeds(tmp_path):
     for name, changes in {"a": {}, "b": {"gamma": 0.5}, "c": {"env.noisy_action": True}, "d": {}}.items():
         fake_run(tmp_path / name, {100: [1]}, **changes)

@@ -3,18 +3,25 @@
 import errno
 import json
 import shutil
+import threading
 
 import pytest
 import torch
 from helpers import check_every_step_once, lines, saved, scores, stored, tiny
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from actors.task import find_task
 from configs.errors import BadInput, RunFailed
 from configs.load import load
 from learner import checkpoint
+from learner.base import Learner
 from replay.store import connect
 from tanken import checkpoints, launch
+from tanken.agent import Agent
+from tanken.algorithms import make_learner
+from tanken.broadcast import Broadcast
 from tanken.folder import RunFolder
+from tanken.run import Timer
 
 
 @pytest.fixture
@@ -159,6 +166,59 @@ def test_a_failed_save_leaves_the_last_checkpoint(run, monkeypatch):
     assert len(list((run / "checkpoints").iterdir())) == 2
     assert saved(run, "progress")["progress"]["frames"] == first["frames"]
     assert RunFolder(run).status()["state"] == "failed"
+
+
+def test_training_goes_on_while_a_checkpoint_is_written_and_leaves_it_as_it_was(run, monkeypatch):
+    """The first timed checkpoint's disk is stalled until two more updates are done."""
+    sync, update, release = checkpoint._sync, Learner.update, threading.Event()
+    stalled_at, states = [], {}
+
+    def stall(path):
+        if states and not release.is_set():
+            stalled_at.append(len(states))
+            assert release.wait(100)
+        sync(path)
+
+    def remember(learner, batch):
+        update(learner, batch)
+        states[learner.updates] = learner.policy.export(0).values
+        if stalled_at and learner.updates >= stalled_at[0] + 2:
+            release.set()
+
+    def once_after_an_update(timer):
+        if timer.chore.__name__ == "begin_checkpoint" and len(states) == 1 and timer.seconds:
+            timer.seconds = 0
+            timer.chore()
+
+    monkeypatch.setattr(checkpoint, "_sync", stall)
+    monkeypatch.setattr(Learner, "update", remember)
+    monkeypatch.setattr(Timer, "tick", once_after_an_update)
+    launch.train(tiny(frames=400), run)
+    agent = Agent(run, checkpoint=checkpoints.kept(RunFolder(run))[0].name)
+    assert release.is_set()
+    assert agent.policy.version == 1
+    assert (agent.policy.export(0).values == states[1]).all()
+
+
+@pytest.mark.parametrize(("every", "versions"), [(2, [0, 0, 2, 2, 4]), (50, [0] * 52 + [50] * 50 + [100])])
+def test_a_broadcast_is_of_one_update_and_at_most_a_few_late(every, versions):
+    learner = make_learner(settings := tiny(), find_task(settings))
+    broadcast, first = Broadcast(learner, every), next(learner.policy.parameters()).data
+    for learner.updates, version in enumerate(versions):
+        first.fill_(learner.updates)
+        broadcast.after_update()
+        assert broadcast.newest().version == broadcast.newest().values[0] == version
+
+
+def test_the_time_left_is_the_slower_sides(run, monkeypatch):
+    """While the workers fill their slack, frames come far faster than the learner will allow."""
+    seen = []
+    monkeypatch.setattr(RunFolder, "write_status", lambda _, status: seen.append(status))
+    launch.train(tiny(frames=200, chunk=32, replay__steps_per_update=4, log_seconds=1e-6), run)
+    learning = [status for status in seen if status["state"] == "running" and status["seconds_left"]]
+    assert len(learning) > 10
+    for status in learning:
+        assert status["seconds_left"] * status["updates_per_second"] >= (200 - 32) / 4 - status["updates"] - 1e-6
 
 
 def test_a_run_that_dies_before_its_first_timed_checkpoint_starts_again(run):

@@ -1,0 +1,36 @@
+"""A running mean that lives on the device, so that a captured update can keep it."""
+
+import torch
+from torch import Tensor, nn
+
+MEMORY = 50  # updates
+
+
+class RunningMean(nn.Module):
+    """Of a scalar. The first few values count equally, and one that is not finite is ignored."""
+
+    mean: Tensor
+    count: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(()))
+        self.register_buffer("count", torch.zeros(()))
+
+    def forward(self, value: Tensor) -> Tensor:
+        """Takes the value in, and returns the new mean."""
+        self.count.copy_((self.count + 1).clamp(max=MEMORY))
+        mean = self.mean + (value.detach() - self.mean).nan_to_num(0, 0, 0) / self.count
+        self.mean.copy_(mean)
+        return mean
+
+
+class Rescaler(nn.Module):
+    """Divides by a running standard deviation."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.deviation = RunningMean()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x / (self.deviation(x.std()) + 1e-12)
