@@ -7,11 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from actors.policies import winograd
 from actors.policies.layers import elu_, on_plain_cpu
 
 CACHED_PIXELS = 1600  # the most images in a slice, times the channels of their widest layer
-WINOGRAD_CHANNELS, WINOGRAD_TILES = 32, 100  # below either, its transforms cost more than they save
+WINOGRAD_CHANNELS = 16  # of the larger image; with fewer, its transforms cost more than they save
 
 
 def glorot_convolutions(*layers: nn.Conv2d | nn.ConvTranspose2d) -> nn.ModuleList:
@@ -32,7 +31,9 @@ def in_slices(convolutions: Callable[[Tensor], Tensor], images: Tensor, channels
 def convolve(x: Tensor, layer: Any) -> Tensor:
     """The ELU of a convolution. An image's few channels would starve a GPU's kernels, so that one is a product."""
     if _suits_winograd(x, layer):
-        return elu_(winograd.convolve(x, layer.weight) + layer.bias)
+        from actors.policies import winograd  # late, for its kernels
+
+        return elu_(winograd.convolve(x, layer.weight).add_(layer.bias))
     if x.shape[3] > 4 or on_plain_cpu(x):
         return elu_(layer(x.permute(0, 3, 1, 2))).permute(0, 2, 3, 1)
     patches = x.unfold(1, 4, 2).unfold(2, 4, 2).permute(0, 1, 2, 4, 5, 3)
@@ -47,7 +48,9 @@ def deconvolve(x: Tensor, layer: Any) -> Tensor:
         product = (x[:, 0, 0] @ weight.flatten(1)).unflatten(1, weight.shape[1:])
         return elu_(product + layer.bias.to(product.dtype))
     if _suits_winograd(x, layer):
-        return elu_(winograd.deconvolve(x, layer.weight) + layer.bias)
+        from actors.policies import winograd
+
+        return elu_(winograd.deconvolve(x, layer.weight).add_(layer.bias))
     return elu_(layer(x.permute(0, 3, 1, 2))).permute(0, 2, 3, 1)
 
 
@@ -63,6 +66,5 @@ def to_pixels(x: Tensor, layer: Any) -> Tensor:
 
 
 def _suits_winograd(x: Tensor, layer: Any) -> bool:
-    small_side = x.shape[1] if layer.transposed else x.shape[1] // 2 - 1
-    tiles = len(x) * winograd.tiles_across(small_side) ** 2
-    return on_plain_cpu(x) and len(layer.weight) >= WINOGRAD_CHANNELS and tiles >= WINOGRAD_TILES
+    """Not in acting, whose few images would not repay transforming the kernel."""
+    return on_plain_cpu(x) and layer.weight.shape[1] >= WINOGRAD_CHANNELS and torch.is_grad_enabled()

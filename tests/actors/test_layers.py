@@ -53,7 +53,7 @@ def test_networks_side_by_side_answer_as_they_do_apart(outputs, on_cpu, monkeypa
 @pytest.mark.parametrize(("channels", "depth", "on_cpu"), [(1, 5, False), (3, 5, False), (3, 5, True), (1, 2, True)])
 def test_the_reshaped_convolutions_and_their_gradients_equal_the_plain_ones(monkeypatch, channels, depth, on_cpu):
     monkeypatch.setattr(torch.Tensor, "is_cpu", on_cpu, raising=False)
-    for name, value in {"WINOGRAD_CHANNELS": 8, "WINOGRAD_TILES": 1, "CACHED_PIXELS": 2 * depth}.items():
+    for name, value in {"WINOGRAD_CHANNELS": 4, "CACHED_PIXELS": 2 * depth}.items():
         monkeypatch.setattr(convolutions, name, value)
     encoder, decoder = Encoder(channels, depth), Decoder(32 * depth, depth, channels)
     parameters = [torch.nn.init.normal_(p, std=0.1) for p in [*encoder.parameters(), *decoder.parameters()]]
