@@ -69,7 +69,7 @@ class ExplorerSettings(Section):
 
 class FavouringReplaySettings(ReplaySettings):
     recent: float = setting(0.0, "Share of the windows that are drawn from the newest tenth", ge=0, le=0.6)
-    rewarded: float = setting(0.0, "Share of the windows that are drawn to hold a reward", ge=0, le=0.3)
+    rewarded: float = setting(0.0, "Share of the windows that are drawn to hold a reward other than 0", ge=0, le=0.3)
 
 
 class DreamerSettings(ReplayedSettings):

@@ -108,6 +108,6 @@ class Settings(Section):
         for name, value, _, adjustable in self.entries():
             if not adjustable and before.get(name) != value:
                 raise BadInput(
-                    f"{name} cannot change from {before.get(name)} to {value} within a run. Leave it, or train "
-                    "in a new folder. `tanken presets NAME` marks the settings that can change."
+                    f"{name} cannot change from {before.get(name)} to {value} within a run. Go on by `tanken resume` "
+                    "without it, or train in a new folder. `tanken presets NAME` marks the settings that can change."
                 )

@@ -19,18 +19,18 @@ class RunningMean(nn.Module):
 
     def forward(self, value: Tensor) -> Tensor:
         """Takes the value in, and returns the new mean."""
-        self.count.copy_((self.count + 1).clamp(max=MEMORY))
-        mean = self.mean + (value.detach() - self.mean).nan_to_num(0, 0, 0) / self.count
+        self.count.copy_((self.count + value.isfinite()).clamp(max=MEMORY))
+        mean = torch.where(value.isfinite(), self.mean + (value.detach() - self.mean) / self.count, self.mean)
         self.mean.copy_(mean)
         return mean
 
 
 class Rescaler(nn.Module):
-    """Divides by a running standard deviation."""
+    """Divides by a running standard deviation, or by a tenth of the mean where the values hardly vary."""
 
     def __init__(self) -> None:
         super().__init__()
         self.deviation = RunningMean()
 
     def forward(self, x: Tensor) -> Tensor:
-        return x / (self.deviation(x.std()) + 1e-12)
+        return x / (self.deviation(x.std().maximum(0.1 * x.mean().abs())) + 1e-12)

@@ -21,3 +21,7 @@ def server():
     with closing(OwnServer()) as server:
         server.ensure_running()
         yield server
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("longest"))

@@ -23,7 +23,7 @@ def glorot_convolutions(*layers: nn.Conv2d | nn.ConvTranspose2d) -> nn.ModuleLis
 def in_slices(convolutions: Callable[[Tensor], Tensor], images: Tensor, channels: int) -> Tensor:
     """On a CPU, so few images at a time that their activations, of this many channels, stay in the cache."""
     slices = -(-len(images) * channels // CACHED_PIXELS)
-    if not images.is_cpu or slices == 1:
+    if not images.is_cpu or slices <= 1:
         return convolutions(images)
     return torch.cat([convolutions(part) for part in images.chunk(slices)])
 
@@ -35,7 +35,8 @@ def convolve(x: Tensor, layer: Any) -> Tensor:
 
         return elu_(winograd.convolve(x, layer.weight).add_(layer.bias))
     if x.shape[3] > 4 or on_plain_cpu(x):
-        return elu_(layer(x.permute(0, 3, 1, 2))).permute(0, 2, 3, 1)
+        activate = elu_ if torch.is_grad_enabled() else F.elu_  # a worker is spared numba, and its 100 MB
+        return activate(layer(x.permute(0, 3, 1, 2))).permute(0, 2, 3, 1)
     patches = x.unfold(1, 4, 2).unfold(2, 4, 2).permute(0, 1, 2, 4, 5, 3)
     product = F.linear(patches.flatten(3).flatten(0, 2), layer.weight.permute(0, 2, 3, 1).flatten(1), layer.bias)
     return elu_(product).unflatten(0, patches.shape[:3])

@@ -15,8 +15,14 @@ from numpy import float32 as f32
 from numpy import ndarray
 from torch import Tensor
 
-_compiled = numba.njit(cache=True, nogil=True, fastmath={"contract"})
 _helpers = ThreadPoolExecutor(thread_name_prefix="kernel")
+
+
+def _compiled(loop: Callable[..., None]) -> Callable[..., None]:
+    try:
+        return numba.njit(loop, nogil=True, fastmath={"contract"}, cache=True)
+    except RuntimeError:  # neither the package's folder nor the user's home can be written
+        return numba.njit(loop, nogil=True, fastmath={"contract"})
 
 
 def share_out(kernel: Callable[..., None], items: int, *arguments: Any) -> None:

@@ -60,6 +60,7 @@ def checkpoint(overrides: Overrides) -> Figures:
                 slept = time.perf_counter()
                 time.sleep(0.01)
                 pause += time.perf_counter() - slept - 0.01
+            saver.finish()
         yield "checkpoint_pause_seconds", round(pause, 2)
         yield "checkpoint_write_seconds", round(time.perf_counter() - began, 2)
         folder.write_status({"state": "stopped", "updates": learner.updates})

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from actors.games.atari import ROMS, find_rom
+from actors.games.maze import find_layout
 from configs.errors import BadInput
 from configs.load import load
 from configs.settings import Settings
@@ -44,6 +45,8 @@ class Record:
     @property
     def game(self) -> str:
         """In one spelling."""
+        if find_layout(self.settings.game, seed=0) is not None:
+            return "KeyMaze" + self.settings.game.lower().partition("maze")[2]
         rom = find_rom(self.settings.game)
         return next((title for title in ROMS if ROMS[title] == rom), self.settings.game)
 

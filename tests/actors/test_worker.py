@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from helpers import tiny
 from actors import worker
 from actors.task import find_task
 from actors.worker import Assignment, Collector, Evaluator
+from configs.load import load
 from replay.channel import Outlet
 from tanken.algorithms import ALGORITHMS
 
@@ -69,3 +72,10 @@ def test_a_worker_plays_in_bfloat16(preset):
     assert half.play(weights).tally.steps == 14
     np.testing.assert_allclose(half.policy.export(1).values, weights.values, rtol=1e-2)
     assert {p.dtype for p in half.policy.parameters()} == {torch.bfloat16}
+
+
+def test_a_full_size_worker_does_without_the_compiled_kernels(monkeypatch):
+    monkeypatch.setitem(sys.modules, "actors.policies.kernels", None)  # importing it would raise
+    settings = load("explore", {"chunk": 1, "envs_per_worker": 2, "precision": "float32"})
+    worker = Collector(Assignment(settings, find_task(settings), ALGORITHMS["dreamer"].policy, Outlet()), life=0)
+    assert worker.play(worker.policy.export(1)).payload.shape == (1, 2)

@@ -7,7 +7,7 @@ from configs.dreamer import DEFAULT_SCALES
 from learner.bonuses.latent import Transitions
 from learner.bonuses.product import Product
 from learner.optimizer import Adam
-from learner.running import RunningMean
+from learner.running import Rescaler, RunningMean
 
 
 def make(preset="explore-paper", **changes):
@@ -66,8 +66,13 @@ def test_novelty_of_the_prior_ignores_the_sample_and_leaves_the_prior_alone():
 
 def test_a_running_mean_starts_unbiased_forgets_and_survives_a_broken_value():
     mean = RunningMean()
-    assert [mean(torch.tensor(x)).item() for x in (4.0, 2.0, float("nan"), float("inf"))] == [4, 3, 3, 3]
+    assert [mean(torch.tensor(x)).item() for x in (float("nan"), 4.0, float("inf"), 2.0)] == [0, 4, 4, 3]
     assert [mean(torch.tensor(1.0)) for _ in range(400)][-1] == pytest.approx(1, abs=1e-3)
+
+
+def test_a_flat_bonus_is_not_blown_up():
+    torch.testing.assert_close(Rescaler()(torch.full((5,), 3.0)), torch.full((5,), 10.0))
+    assert not Rescaler()(torch.zeros(5)).any()
 
 
 def test_curiosity_learns_the_kl():

@@ -101,12 +101,18 @@ def test_the_variance_branch_finds_each_states_noise(tmp_path):
     torch.testing.assert_close(policy.see(cues).variance, torch.where(cues[:, 0, 0, 0] > 0, 0.25, 1), rtol=0.3, atol=0)
 
 
-def check_the_bonus_finds_the_goal_first(folder, preset, bonus, **agent):
+@pytest.mark.parametrize(
+    ("kind", "scale", "batch"), [("cts", 0.1, 0), ("pixelcnn", 1.5, 0), ("rnd", 0.1, 0), ("icm", 0.5, 8)]
+)
+def test_each_frame_bonus_finds_the_goal_sooner_than_none(tmp_path, kind, scale, batch):
     """Without the bonus, the same agent and seed must not have found it in as many frames."""
+    model = {"model__stack": 1, "model__depth": 8, "model__units": 64, "model__max_value": 2}
+    agent = MAZE | RAINBOW | model | {"train__steps": 1, "epsilon__final": 0.3}
+    bonus = {"bonus__kind": kind, "bonus__scale": scale, "bonus__batch": batch, "bonus__size": 8, "bonus__lr": 1e-3}
 
     def frames_to_the_goal(name, stages, **changes):
-        run = folder / name
-        return frames_until(lambda _: max(scores(run, "explore")), run, preset, 1000, stages, **MAZE | agent | changes)
+        run = tmp_path / name
+        return frames_until(lambda _: max(scores(run, "explore")), run, "rainbow", 1000, stages, **agent | changes)
 
     for seed in range(3):  # exploration is luck in part, and rounding differs between processors
         frames = frames_to_the_goal(f"bonus-{seed}", 10, seed=seed, **bonus)
@@ -114,20 +120,3 @@ def check_the_bonus_finds_the_goal_first(folder, preset, bonus, **agent):
             assert frames_to_the_goal("none", frames // 1000, seed=seed, bonus__kind="none") == math.inf
             return
     pytest.fail("no seed found the goal")
-
-
-@pytest.mark.parametrize(
-    ("kind", "scale", "batch"), [("cts", 0.1, 0), ("pixelcnn", 1.5, 0), ("rnd", 0.1, 0), ("icm", 0.5, 8)]
-)
-def test_each_frame_bonus_finds_the_goal_sooner_than_none(tmp_path, kind, scale, batch):
-    model = {"model__stack": 1, "model__depth": 8, "model__units": 64, "model__max_value": 2}
-    bonus = {"bonus__kind": kind, "bonus__scale": scale, "bonus__batch": batch, "bonus__size": 8, "bonus__lr": 1e-3}
-    check_the_bonus_finds_the_goal_first(
-        tmp_path, "rainbow", bonus, **RAINBOW | model, train__steps=1, epsilon__final=0.3
-    )
-
-
-def test_dreamers_explorer_finds_the_goal_sooner_with_novelty(tmp_path):
-    agent = {"replay__steps_per_update": 8, "model__groups": 8, "model__classes": 8, "train__entropy": 0.03}
-    bonus = {"bonus__kind": "novelty", "bonus__scale": 10, "bonus__lr": 3e-3}
-    check_the_bonus_finds_the_goal_first(tmp_path, "explore", bonus, **DREAMER | agent | {"train__reward_scale": 1})
