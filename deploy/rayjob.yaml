@@ -25,7 +25,7 @@ spec:
             fsGroup: 1000 # lets the image's user write to the volume
           containers:
             - name: head
-              image: &image registry.example.com/tanken:0.1.0
+              image: &image registry.example.com/tanken:0.2.0
               env:
                 - name: REPLAY_PASSWORD
                   valueFrom:

@@ -109,7 +109,9 @@ def test_a_script_beside_its_own_replay_py_is_told_so(tmp_path):
 
 
 def test_bench_prints_one_object_with_a_key_for_each_figure():
-    result = tanken("bench", "dreamer", "replay", "--json", *words("dreamer")[1:])
+    result = tanken("bench", "dreamer", "replay", "operations", "checkpoint", "--json", *words("dreamer")[1:])
     figures = json.loads(result.stdout)
     assert figures["dreamer_update_ms"] > 0
+    assert figures["dreamer_products"] < figures["explore_products"] < 1.5 * figures["dreamer_products"]
+    assert figures["resume_to_an_update_seconds"] > 0
     assert 1 < figures["replay_bytes_per_step"] < 100
