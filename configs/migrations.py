@@ -54,6 +54,8 @@ def upgrade_settings(stored: dict[str, Any]) -> dict[str, Any]:
     former = FORMER_VALUES["all"] | FORMER_VALUES.get(str(stored.get("algorithm")), {})
     if "env.as_bytes" not in stored and "game" in stored:
         stored = stored | _game_of_format_1(str(stored["game"]), stored.get("env.size", 64))
+        if (stored.get("algorithm"), stored.get("env.reward")) == ("a3c", "clip"):
+            stored |= {"env.reward": "auto"}  # the same on a screen, and what the presets now say
     return stored | {name: value for name, value in former.items() if name not in stored}
 
 

@@ -57,7 +57,8 @@ class EnvSettings(Section):
     noisy_action: bool = setting(False, "Add an action that shows one of 10 noise images")
     reward_noise_variance: float = setting(0.0, "Variance of the Gaussian noise on every learning reward", ge=0, le=1e6)
     reward: Literal["tanh", "clip", "raw", "auto"] = setting(
-        "tanh", "What the learner sees of a reward, before the noise; auto is raw for Gymnasium, and otherwise tanh"
+        "tanh",
+        "What the learner sees of a reward; auto is raw for Gymnasium, else tanh for Dreamer and clip for others",
     )
     size: int = setting(0, "Resize any game's images to this many pixels a side; 0 for no such wish", ge=0, le=256)
     grey: bool = setting(False, "Gymnasium: turn colours grey (Atari is always grey)")

@@ -41,6 +41,8 @@ class A3CLearner(Learner):
     def _learn(self, batch: Gradient) -> tuple[Metrics, None]:
         if batch.seen is not None:
             self._update_scaling(batch.seen)
+        if self.policy.returns:
+            self.policy.returns.update(batch.metrics["a3c/return"], batch.metrics["a3c/return_deviation"])
         parameters = list(self.policy.parameters())
         for parameter, values in zip(parameters, unflatten(batch.values, parameters), strict=True):
             parameter.grad = torch.empty_like(parameter).copy_(values)
@@ -51,10 +53,12 @@ class A3CLearner(Learner):
 
     def explain(self, state: State, steps: Steps, evaluating: bool) -> dict[str, Tensor]:
         encoded, size = self.policy.network.encode(steps.image, steps.vector), self.policy.settings.model
+        mean, deviation = self.policy.value_units()
+        scalars = {"value": mean + deviation * encoded.value[0]}
         if not self.policy.network.inputs.has_image:
-            return {"value": encoded.value[0]} | ({"variance": encoded.variance[0]} if size.variance else {})
+            return scalars | ({"variance": deviation**2 * encoded.variance[0]} if size.variance else {})
         value, *log_variance = encoded.maps[0].unbind(-1)
         maps = {"value map": value} if size.attention == "none" else {"attention": 1 + value}
         if size.variance:
             maps["variance"] = log_variance[0].exp() + size.variance_floor
-        return maps | {"value": encoded.value[0]}
+        return maps | scalars

@@ -71,7 +71,7 @@ def find_task(settings: Settings) -> Task:
     """Raises BadInput for a game that cannot be made, or that breaks its contract in its first step."""
     try:
         with AllGenerators(settings.seed).in_place():
-            return _try_game(find_game(settings), settings.env)
+            return _try_game(find_game(settings), settings.env, "tanh" if settings.algorithm == "dreamer" else "clip")
     except BadInput:
         raise
     except Breach as breach:
@@ -84,7 +84,7 @@ def find_task(settings: Settings) -> Task:
         ) from error
 
 
-def _try_game(make_game: MakeGame, settings: EnvSettings) -> Task:
+def _try_game(make_game: MakeGame, settings: EnvSettings, screen_reward: str) -> Task:
     began, rng = time.monotonic(), np.random.default_rng(0)
     with closing(make_game(rng)) as game:
         _refuse_idle_settings(game, settings)
@@ -104,7 +104,7 @@ def _try_game(make_game: MakeGame, settings: EnvSettings) -> Task:
             image_type=image.dtype.str,
             vector_size=len(vector),
             is_screen=game.is_screen,
-            reward=("tanh" if game.is_screen else "raw") if settings.reward == "auto" else settings.reward,
+            reward=(screen_reward if game.is_screen else "raw") if settings.reward == "auto" else settings.reward,
             repeat=game.repeat,
             start_seconds=seconds,
             is_single=isinstance(game, GymGame) and not _can_open(make_game),

@@ -9,7 +9,7 @@ from actors.envs.task import Task
 
 DEVIATION = 0.25  # of standardised pixels, over a whole frame
 LARGEST_DEVIATION = 3 * DEVIATION
-MEMORY = 1000  # updates
+MEMORY, RETURNS_MEMORY = 1000, 100  # updates
 STATISTICS_WINDOWS = 4  # of each batch are enough for the statistics of pixels
 SMALLEST_CONVOLVED = 16  # pixels a side
 LARGEST = 1e38
@@ -142,6 +142,30 @@ class StandardisedVector(nn.Module):
         rate = 1 / self.count.add_(1).clamp_(max=MEMORY)
         self.mean.lerp_(windows[0, 0] + (windows - windows[0, 0]).mean((0, 1)), rate)  # exact for a constant
         self.variance.lerp_((windows - self.mean).square().mean((0, 1)), rate)
+
+
+class StandardisedReturns(nn.Module):
+    """Lets a value network work near 0 and 1, whatever the rewards' size. Small returns are not blown up."""
+
+    mean: Tensor
+    variance: Tensor
+    count: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("mean", "variance", "count"):
+            self.register_buffer(name, torch.zeros(()))
+
+    @property
+    def deviation(self) -> Tensor:
+        return self.variance.sqrt().clamp(min=1)
+
+    @torch.no_grad()
+    def update(self, mean: float, deviation: float) -> None:
+        """Moves the statistics towards those of one rollout's returns."""
+        rate = 1 / self.count.add_(1).clamp_(max=RETURNS_MEMORY)
+        self.mean += rate * (mean - self.mean)
+        self.variance.lerp_(deviation**2 + (mean - self.mean).square(), rate)
 
 
 class Inputs(nn.Module):

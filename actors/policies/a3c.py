@@ -9,6 +9,7 @@ from torch import Tensor
 from actors.envs.task import Task
 from actors.networks.a3c import A3CNetwork, Encoding
 from actors.networks.actions import ActionDistribution
+from actors.networks.scaling import StandardisedReturns
 from actors.policies.base import Policy, State, Steps, flatten
 from actors.returns import discounted_sums
 from configs.a3c import A3CSettings
@@ -38,6 +39,7 @@ class A3CPolicy(Policy):
         self.settings, self.is_screen = settings, task.is_screen
         self.network = A3CNetwork(settings, task)
         self.actions = self.network.actions
+        self.returns = StandardisedReturns() if task.reward == "raw" and not task.is_screen else None
 
     def initial(self, count: int) -> State:
         return self.network.initial(count)
@@ -47,6 +49,10 @@ class A3CPolicy(Policy):
         state = self.network.lstm_step(state, self.network.encode(steps.image, steps.vector).lstm_input, steps.first)
         noise = torch.rand(len(steps.first), *self.actions.shape)
         return self.actions.decode(self.network.actor(state[0]).sample(noise)), state
+
+    def value_units(self) -> tuple[Tensor | float, Tensor | float]:
+        """The return for which the network's value is 0, and how much more each 1 stands for."""
+        return (self.returns.mean, self.returns.deviation) if self.returns else (0.0, 1.0)
 
     def loss(self, state: State, steps: Steps) -> tuple[Tensor, dict[str, Tensor]]:
         """Of rows [T + 1, E], summed over time and environments. All the convolutions run as one batch."""
@@ -62,13 +68,19 @@ class A3CPolicy(Policy):
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """`value` is of all T + 1 rows, `policy` and `variance` of the first T."""
         log_prob, entropy = policy.log_prob(self.actions.encode(steps.action[1:], torch.float32)), policy.entropy()
-        error = n_step_returns(steps, value.detach(), self.settings.gamma) - value[:-1]
+        mean, deviation = self.value_units()
+        value = mean + deviation * value
+        returns = n_step_returns(steps, value.detach(), self.settings.gamma)
+        error = (returns - value[:-1]) / deviation
         value_loss = self.settings.train.value_scale * gaussian_loss(error, variance)
         losses = value_loss - log_prob * error.detach() - self.settings.train.entropy * entropy
 
         acted = ~steps.first[1:]  # an episode's last row has no action
-        metrics = {"a3c/entropy": entropy.mean(), "a3c/value": value.mean(), "a3c/squared_error": error.square().mean()}
+        metrics = {"a3c/entropy": entropy.mean(), "a3c/value": value.mean(), "a3c/return": returns.mean()}
+        metrics["a3c/return_deviation"] = returns.std(correction=0)
+        metrics["a3c/squared_error"] = deviation**2 * error.square().mean()
         if self.settings.model.variance:
+            variance = deviation**2 * variance
             metrics |= {"a3c/variance_mean": variance.mean(), "a3c/variance_min": variance.min()}
         return (losses * acted).sum(), metrics
 

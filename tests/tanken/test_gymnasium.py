@@ -46,6 +46,14 @@ def test_a_gauge_of_a_thousandth_beside_fifty_thousand_decides_the_action(preset
     assert status["task_score"] > (0.4 if actions is TORQUES else 0.8)
 
 
+def test_by_default_a3c_learns_from_large_rewards_that_a_clip_would_make_alike(tmp_path, seed=0):
+    def make():
+        return gym.wrappers.TransformReward(toys.Shown(*GAUGES), lambda reward: 1000 * reward - 5000)
+
+    settings = overrides("a3c-variance", eval__episodes=40, seed=seed, **A3C)
+    assert tanken.train("a3c-variance", tmp_path, **settings | {"game": make})["task_score"] > -4200
+
+
 def test_a_function_is_trained_reported_and_opened_again(tmp_path, capsys):
     def make():
         space = Dict(eye=Box(0, 9, (5, 5, 5), np.uint8), body=GAUGES[0], mission=Text(3))
