@@ -35,7 +35,7 @@ def main(run, checkpoint=None):
         rows = np.array([env.step(action, stats) for env, action in zip(envs, actions, strict=True)], agent.task.row)
         chosen, state = agent.policy.act(state, Steps.of(rows), evaluating=False)
         actions = chosen.tolist()
-        latents.append(torch.cat([*state, torch.ones(ENVS, 1)], 1))
+        latents.append(torch.cat([*state[:2], torch.ones(ENVS, 1)], 1))
         positions.append([env.game.ale.getRAM()[list(addresses.values())] for env in envs])
 
     both = torch.stack(latents).double(), torch.tensor(np.array(positions)).double()

@@ -1,6 +1,9 @@
-"""The settings of an exploration bonus, ours or the user's."""
+"""The settings of an exploration bonus, ours or the user's, and the formula that combines several."""
 
 import re
+from collections.abc import Mapping
+from functools import reduce
+from operator import add, mul
 from typing import Any, ClassVar
 
 from pydantic import ConfigDict, model_validator
@@ -8,9 +11,27 @@ from pydantic import ConfigDict, model_validator
 from configs.errors import suggest
 from configs.settings import Section, setting
 
+FRAME_KINDS = "cts", "pixelcnn", "rnd", "icm", "e3b"
+NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)(e-?\d{1,2})?")
+
 
 def is_users_kind(kind: object) -> bool:
-    return bool(re.fullmatch(r"[\w.]+:\w+", str(kind)))
+    """Does it name a class of the user's, alone or in a formula?"""
+    return any(re.fullmatch(r"[\w.]+:\w+", name) for name in Formula(str(kind)).names)
+
+
+class Formula:
+    """A `bonus.kind` as a sum of products, such as `e3b * rnd + 0.5 * icm`."""
+
+    def __init__(self, kind: str) -> None:
+        text = re.sub(r"(?<![^+*])product(?![^+*])", "curiosity*novelty", kind.replace(" ", ""))
+        self.terms = [] if text == "none" else [term.split("*") for term in text.split("+")]
+        self.names = list(dict.fromkeys(name for term in self.terms for name in term if not NUMBER.fullmatch(name)))
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        """Its value, from those of the bonuses that it names."""
+        terms = ([values[name] if name in values else float(name) for name in term] for term in self.terms)
+        return reduce(add, (reduce(mul, term) for term in terms))
 
 
 class BonusSettings(Section):
@@ -21,20 +42,33 @@ class BonusSettings(Section):
 
     kind: str
     scale: float = setting(0.0, "Multiplies the bonus; each kind has its own default", ge=0)
+    lr: float
+    batch: int = setting(0, "New frames in each learning step of a frame bonus; 0 is the kind's own", ge=0, le=4096)
+    size: int = setting(42, "CTS, PixelCNN, ICM and E3B see frames of this many pixels a side", ge=4, le=84)
+
+    @property
+    def formula(self) -> Formula:
+        return Formula(self.kind)
 
     @model_validator(mode="before")
     @classmethod
     def _scale_by_kind(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
+        if not isinstance(given, dict) or not isinstance(given.get("kind", ""), str):
             return given
-        kind, scales = str(given.get("kind", "none")), cls.default_scales
-        if kind not in scales and not is_users_kind(kind):
-            mend = suggest(kind, scales, f"Choose from {', '.join(scales)}, or name your own as my_module:MyBonus")
-            raise ValueError(f"bonus.kind={kind} is unknown. {mend}")
+        kind, scales = given.get("kind", "none").replace(" ", ""), cls.default_scales
+        for name in Formula(kind).names or [kind] * (kind != "none"):
+            if name == "none" or not (name in scales or is_users_kind(name)):
+                choose = f"Choose from {', '.join(scales)}, or name your own as my_module:MyBonus"
+                what = f"bonus.kind={kind} is unknown" if name == kind else f"bonus.kind={kind} cannot hold '{name}'"
+                raise ValueError(f"{what}. {suggest(name, scales.keys() - {'none'}, choose)}")
         if kind == "none" and given.get("scale"):
             raise ValueError("bonus.scale has no bonus to multiply. Set bonus.kind too, or drop it")
-        return {"scale": scales.get(kind, 1.0)} | given
+        return {"scale": scales.get(kind, 1.0)} | given | {"kind": kind}
 
 
 def kind_setting(scales: dict[str, float]) -> Any:
-    return setting("none", f"The exploration bonus: {', '.join(scales)}, or my_module:MyBonus")
+    return setting("none", f"The bonus: {', '.join(scales)} or my_module:MyBonus; join several with * and +")
+
+
+def lr_setting(default: float) -> Any:
+    return setting(default, "The learning rate of the bonus's networks", adjustable=True, gt=0, le=1)

@@ -5,12 +5,14 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from configs.bonus import BonusSettings, kind_setting
+from configs.bonus import FRAME_KINDS, BonusSettings, kind_setting, lr_setting
 from configs.replay import ReplayedSettings, ReplaySettings
 from configs.settings import EvalSettings, Section, setting
 
 BIN_WIDTH = 40 / 254  # of two-hot distributions, in symlog units
 DEFAULT_SCALES = {"none": 0.0, "curiosity": 0.1, "novelty": 0.06, "product": 0.1, "plan2explore": 1e-4}
+PREDICTED_KINDS = "capped_kl", "obs_novelty", *FRAME_KINDS  # they need observations, and are normalised
+DEFAULT_SCALES |= dict.fromkeys(PREDICTED_KINDS, 1.0)
 
 
 class ModelSettings(Section):
@@ -63,6 +65,7 @@ class TrainSettings(Section):
     actor_critic: Literal["v2", "v3"] = setting("v2", "v3 scales returns by their spread, and averages its slow critic")
     replay_critic: float = setting(0.3, "With v3, the weight of the critic's loss on replayed rewards", ge=0)
     value_gradient: bool = setting(False, "With v3, that loss trains the world model too")
+    imitation: float = setting(0.0, "With v3, the weight of copying real play that earned more than expected", ge=0)
     return_lambda: float = setting(0.95, "Lambda of the returns", ge=0, le=1)
     entropy: float = setting(1e-3, "Weight of the actor's entropy", ge=0)
     kl_scale: float = setting(0.1, "Weight of the KL loss", ge=0)
@@ -81,11 +84,11 @@ class TrainSettings(Section):
     slow_critic_every: int = setting(100, "Updates between copies to the slow critic; with v3, its memory", ge=1)
 
 
-class LatentBonusSettings(BonusSettings):
+class DreamerBonusSettings(BonusSettings):
     default_scales = DEFAULT_SCALES
 
     kind: str = kind_setting(DEFAULT_SCALES)
-    lr: float = setting(1e-5, "The learning rate of the bonus's networks", adjustable=True, gt=0, le=1)
+    lr: float = lr_setting(1e-5)
 
 
 class ExplorerSettings(Section):
@@ -96,6 +99,11 @@ class ExplorerSettings(Section):
     normalise_advantage: bool = setting(False, "Centre the explorer's advantages, and divide by their deviation")
     entropy: float = setting(0.03, "With normalised advantages, the explorer's in place of train.entropy", ge=0)
     novelty_of_prior: bool = setting(False, "Wider novelty networks, on the prior's probabilities in place of (z, h)")
+    target_entropy: float = setting(0.0, "Hold the entropy at this share of the largest; 0 for no target", ge=0, lt=1)
+    hold: float = setting(0.0, "The chance at each step of taking a random action, and holding it a while", ge=0, lt=1)
+    game_reward: float = setting(
+        1.0, "Multiplies the game's reward for the explorer; 0 explores by the bonus alone", ge=0, le=1
+    )
 
 
 class DreamerEvalSettings(EvalSettings):
@@ -105,6 +113,7 @@ class DreamerEvalSettings(EvalSettings):
 class FavouringReplaySettings(ReplaySettings):
     recent: float = setting(0.0, "Share of the windows that are drawn from the newest tenth", ge=0, le=0.6)
     rewarded: float = setting(0.0, "Share of the windows that are drawn to hold a reward other than 0", ge=0, le=0.3)
+    lead: int = setting(0, "Most of those are moved back by up to this many steps, to what led there", ge=0, le=1000)
 
 
 class DreamerSettings(ReplayedSettings):
@@ -113,18 +122,27 @@ class DreamerSettings(ReplayedSettings):
     replay: FavouringReplaySettings = FavouringReplaySettings()
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
-    bonus: LatentBonusSettings = LatentBonusSettings()
+    bonus: DreamerBonusSettings = DreamerBonusSettings()
     explorer: ExplorerSettings = ExplorerSettings()
 
     @property
     def window(self) -> int:
         return self.train.length
 
+    @model_validator(mode="after")
+    def _have_what_is_needed(self) -> Self:
+        if self.train.imitation and self.train.actor_critic != "v3":
+            raise ValueError("train.imitation needs train.actor_critic=v3")
+        if self.explorer.game_reward != 1 and self.bonus.kind == "none":
+            raise ValueError("explorer.game_reward needs an explorer. Set bonus.kind too, or drop it")
+        return self
+
     def bins(self, reward: str) -> int | None:
         """Of a two-hot head: DreamerV3's 255, or only as many as the returns of bounded rewards can reach."""
         if not self.model.two_hot:
             return None
-        unbounded_bonus = self.bonus.kind != "none" and not self.explorer.normalise_bonus
+        is_normalised = self.explorer.normalise_bonus or set(self.bonus.formula.names) & set(PREDICTED_KINDS)
+        unbounded_bonus = self.bonus.kind != "none" and not is_normalised
         if reward == "raw" or self.gamma == 1 or unbounded_bonus:
             return 255
         largest_return = 2 * (1 + self.bonus.scale) / (1 - self.gamma)  # with room to spare

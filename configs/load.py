@@ -13,7 +13,7 @@ import tomli_w
 from pydantic import ValidationError
 
 from configs.a3c import A3CSettings
-from configs.bonus import is_users_kind
+from configs.bonus import Formula, is_users_kind
 from configs.dreamer import DreamerSettings
 from configs.errors import BadInput, suggest
 from configs.migrations import upgrade_settings
@@ -166,10 +166,10 @@ def _is_text(name: str, values: Values) -> bool:
     if name in defaults:
         return isinstance(defaults[name], str)
     # An argument of the user's bonus. If the class cannot be loaded, making the learner says why.
-    with chdir(Path.cwd()), suppress(Exception):
-        arguments = inspect.signature(resolve_name(values["bonus.kind"]), eval_str=True).parameters
-        argument = arguments[name.removeprefix("bonus.")]
-        return argument.annotation in (str, str | None) or isinstance(argument.default, str)
+    for kind in filter(is_users_kind, Formula(str(values["bonus.kind"])).names):
+        with chdir(Path.cwd()), suppress(Exception):
+            argument = inspect.signature(resolve_name(kind), eval_str=True).parameters[name.removeprefix("bonus.")]
+            return argument.annotation in (str, str | None) or isinstance(argument.default, str)
     return False
 
 

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from configs.errors import BadInput
 
-FORMAT = 2
+FORMAT = 3
 
 State = dict[str, Any]
 
 # The value that a setting had in runs from before it existed.
 FORMER_VALUES: dict[str, dict[str, Any]] = {
-    "all": {"env.kwargs": {}, "env.wrappers": [], "env.mode": -1, "env.difficulty": -1},
+    "all": {"env.kwargs": {}, "env.wrappers": [], "env.mode": -1, "env.difficulty": -1, "env.fresh_noise": False},
     "dreamer": {
         "replay.recent": 0.0,
         "replay.rewarded": 0.0,
@@ -45,6 +45,13 @@ FORMER_VALUES: dict[str, dict[str, Any]] = {
         "train.image_scale": 1.0,
         "train.optimizer": "adam",
         "train.eps": 1e-5,
+        "train.imitation": 0.0,
+        "replay.lead": 0,
+        "bonus.batch": 0,
+        "bonus.size": 42,
+        "explorer.target_entropy": 0.0,
+        "explorer.hold": 0.0,
+        "explorer.game_reward": 1.0,
     },
 }
 
@@ -154,4 +161,13 @@ def _moved(name: str, tensor: Any, moves: list[Move]) -> tuple[str, Any]:
     return new, tensor
 
 
-STEPS = {1: _from_format_1}  # by the format that each one reads
+def _from_format_2(state: State, settings: State) -> State:
+    if "learner" in state and settings["algorithm"] == "rainbow":  # it may now have several bonuses
+        state["learner"] = {re.sub(r"^bonus\.", "bonus.0.", name): x for name, x in state["learner"].items()}
+    if "learner" in state and settings["algorithm"] == "a3c":
+        zero = state["learner"]["optimizer.skipped"].float() * 0
+        state["learner"] |= {f"policy.returns.{name}": zero.clone() for name in ("mean", "variance", "count")}
+    return state
+
+
+STEPS = {1: _from_format_1, 2: _from_format_2}  # by the format that each one reads

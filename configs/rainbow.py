@@ -1,10 +1,10 @@
 """Rainbow's settings. The defaults are Dopamine's."""
 
-from configs.bonus import BonusSettings, kind_setting
+from configs.bonus import BonusSettings, kind_setting, lr_setting
 from configs.replay import ReplayedSettings
 from configs.settings import Section, setting
 
-DEFAULT_SCALES = {"none": 0.0, "cts": 0.05, "pixelcnn": 0.5, "rnd": 0.02, "icm": 0.01}
+DEFAULT_SCALES = {"none": 0.0, "cts": 0.05, "pixelcnn": 0.5, "rnd": 0.02, "icm": 0.01, "e3b": 0.01}
 
 
 class RainbowModelSettings(Section):
@@ -28,13 +28,11 @@ class EpsilonSettings(Section):
     eval: float = setting(0.001, "The chance in evaluation", adjustable=True, ge=0, le=1)
 
 
-class FrameBonusSettings(BonusSettings):
+class RainbowBonusSettings(BonusSettings):
     default_scales = DEFAULT_SCALES
 
     kind: str = kind_setting(DEFAULT_SCALES)
-    lr: float = setting(1e-4, "The learning rate of the bonus's networks", adjustable=True, gt=0, le=1)
-    batch: int = setting(0, "New frames in each of the bonus's learning steps; 0 is the kind's own", ge=0, le=4096)
-    size: int = setting(42, "CTS, PixelCNN and ICM see frames of this many pixels a side", ge=4, le=84)
+    lr: float = lr_setting(1e-4)
 
 
 class RainbowSettings(ReplayedSettings):
@@ -42,7 +40,7 @@ class RainbowSettings(ReplayedSettings):
     model: RainbowModelSettings = RainbowModelSettings()
     train: RainbowTrainSettings = RainbowTrainSettings()
     epsilon: EpsilonSettings = EpsilonSettings()
-    bonus: FrameBonusSettings = FrameBonusSettings()
+    bonus: RainbowBonusSettings = RainbowBonusSettings()
 
     @property
     def window(self) -> int:

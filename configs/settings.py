@@ -3,10 +3,10 @@
 import json
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import tomli_w
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_serializer, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_serializer, field_validator, model_validator
 
 from configs.errors import BadInput
 
@@ -55,6 +55,7 @@ class Section(BaseModel):
 
 class EnvSettings(Section):
     noisy_action: bool = setting(False, "Add an action that shows one of 10 noise images")
+    fresh_noise: bool = setting(False, "The noisy action shows new noise every time")
     reward_noise_variance: float = setting(0.0, "Variance of the Gaussian noise on every learning reward", ge=0, le=1e6)
     reward: Literal["tanh", "clip", "raw", "auto"] = setting(
         "tanh",
@@ -81,6 +82,12 @@ class EnvSettings(Section):
     @property
     def screen_size(self) -> int:
         return self.size or self.atari_size
+
+    @model_validator(mode="after")
+    def _have_the_noisy_action(self) -> Self:
+        if self.fresh_noise and not self.noisy_action:
+            raise ValueError("env.fresh_noise changes what the noisy action shows. Set env.noisy_action=true too")
+        return self
 
     @field_validator("size")
     @classmethod

@@ -28,6 +28,7 @@ class A3CLearner(Learner):
             self.policy.network.standardise_like(Steps.of(random_play(settings, task, PIXEL_SAMPLES)).image)
         else:
             self._update_scaling(random_play(settings, task, FIRST_SAMPLES)[:, None])
+        self.standardises_returns = task.reward == "raw" and not task.is_screen
         train, self.envs = settings.train, settings.envs_per_worker
         if train.optimizer == "adam":
             self.optimizer = Adam(self.policy, train.lr, train.clip * self.envs, eps=1e-8, amsgrad=True)
@@ -41,7 +42,7 @@ class A3CLearner(Learner):
     def _learn(self, batch: Gradient) -> tuple[Metrics, None]:
         if batch.seen is not None:
             self._update_scaling(batch.seen)
-        if self.policy.returns:
+        if self.standardises_returns:
             self.policy.returns.update(batch.metrics["a3c/return"], batch.metrics["a3c/return_deviation"])
         parameters = list(self.policy.parameters())
         for parameter, values in zip(parameters, unflatten(batch.values, parameters), strict=True):
@@ -53,8 +54,7 @@ class A3CLearner(Learner):
 
     def explain(self, state: State, steps: Steps, evaluating: bool) -> dict[str, Tensor]:
         encoded, size = self.policy.network.encode(steps.image, steps.vector), self.policy.settings.model
-        mean, deviation = self.policy.value_units()
-        scalars = {"value": mean + deviation * encoded.value[0]}
+        scalars, deviation = {"value": self.policy.returns.restore(encoded.value[0])}, self.policy.returns.deviation
         if not self.policy.network.inputs.has_image:
             return scalars | ({"variance": deviation**2 * encoded.variance[0]} if size.variance else {})
         value, *log_variance = encoded.maps[0].unbind(-1)

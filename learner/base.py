@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from actors.policies.base import Policy, State, Steps
-from replay.relabel import Relabel
+from replay.notes import Noting
+from replay.streams import Reader
 
 Metrics = dict[str, Tensor]  # scalars, on the learner's device
 
@@ -21,7 +22,8 @@ class Learner(nn.Module, ABC):
     """Owns the master policy. Its `state_dict()` is everything that a checkpoint needs, optimisers included."""
 
     policy: Policy
-    relabel: Relabel | None = None  # for a learner that adds to the rewards of new rows
+    relabel: Reader | None = None  # gives the rewards with which new rows are stored, if not their own
+    noting: Noting | None = None  # what its batches need beside their rows
 
     def __init__(self) -> None:
         super().__init__()

@@ -81,6 +81,13 @@ class Index:
         keys = [[self._keys[slot] for slot in reversed(newest_first[:span])] for newest_first, span in slots]
         return Windows(keys, (ends + 1 - length) % self.chunk)
 
+    def earlier(self, rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """The rows that came so many steps [..., N] before rows [N] in their environments, or -1 if not held."""
+        chain, _ = self._chain(rows, int(steps.max()) + 1)
+        back, place = np.divmod(rows % self.chunk - steps, self.chunk)
+        numbers = chain[np.arange(len(rows)), -back]
+        return np.where(numbers >= 0, numbers * self.chunk + place, -1)
+
     def _chain(self, ends: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
         """Chunk numbers [window, going back], -1 once one is missing, and how many chunks each window spans."""
         spans = ends // self.chunk - (ends + 1 - length) // self.chunk + 1

@@ -50,3 +50,4 @@ class Batch(NamedTuple):
 
     rows: np.ndarray  # [window length, batch]
     weights: np.ndarray  # [batch]: what each window's loss counts for
+    notes: np.ndarray | None = None  # [window length, batch, columns], for a learner that asks for them

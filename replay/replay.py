@@ -15,16 +15,17 @@ from configs.errors import RunFailed
 from configs.replay import ReplayedSettings
 from replay.archive import Archive
 from replay.channel import Channel, Interrupted
-from replay.chunks import LOST, assemble, chunks_of, decode
+from replay.chunks import LOST, assemble, chunks_of, compress, decode
 from replay.index import Index, Windows
 from replay.limiter import RateLimiter
+from replay.notes import Notes, Noting
 from replay.record import Batch, Rollout, RolloutStats
 from replay.recovery import Recovery
-from replay.relabel import Relabel, Relabeller
 from replay.samplers import Sampler
 from replay.server import Server
 from replay.sizing import most_workers
 from replay.store import Store
+from replay.streams import Reader, Streams
 
 log = logging.getLogger("tanken")
 
@@ -32,6 +33,7 @@ log = logging.getLogger("tanken")
 class Prefetch(NamedTuple):
     ends: np.ndarray
     weights: np.ndarray
+    notes: np.ndarray | None
     rows: Future[np.ndarray]
 
 
@@ -46,7 +48,8 @@ class Replay(Channel):
         name: str,
         folder: Path,
         sampler: Sampler,
-        relabel: Relabel | None,
+        relabel: Reader | None,
+        noting: Noting | None = None,
     ) -> None:
         self.settings, self.row, self.server, self.sampler = settings, row, server, sampler
         self.writer = self.store = Store(server.url, name)
@@ -54,7 +57,8 @@ class Replay(Channel):
         self.index = self._empty_index(0)
         self.limiter = RateLimiter(settings.replay.prefill, settings.replay.steps_per_update)
         self.rng = np.random.default_rng(settings.seed)
-        self._relabel = relabel and Relabeller(relabel, row)
+        self._relabel, self._streams = relabel, Streams(row)
+        self.notes = Notes(noting, settings.replay.capacity) if noting else None
         self._has_window = False
         self._fetcher = ThreadPoolExecutor(1, "prefetch")
         self._ahead: Prefetch | None = None
@@ -70,14 +74,13 @@ class Replay(Channel):
 
         rollouts = self._retrying(read)
         new = list(filter(self._is_new, rollouts))
-        if self._relabel:
-            new = list(map(self._relabel, new))
-        chunks = [chunk for rollout in new for chunk in chunks_of(rollout)]
-        evicted = []
-        for chunk in chunks:
-            self.archive.append(self.index.next, chunk)
-            evicted += self.index.add(chunk)
-            self.sampler.add(self.index.rows[-self.index.chunk :], partial(decode, chunk.data, self.row))
+        chunks, evicted = [], []
+        for rollout in new:
+            for chunk in chunks_of(self._shown(rollout) if self._relabel or self.notes else rollout):
+                chunks.append(chunk)
+                self.archive.append(self.index.next, chunk)
+                evicted += self.index.add(chunk)
+                self.sampler.add(self.index.rows[-self.index.chunk :], partial(decode, chunk.data, self.row))
         self.limiter.steps += sum(rollout.stats.steps for rollout in new)
         self._has_window = self.index.has_window(self.sampler.length)
 
@@ -98,8 +101,8 @@ class Replay(Channel):
 
     def batch(self) -> Batch:
         def collect() -> Batch:
-            (self._served, weights, rows), self._ahead = self._ahead or self._prefetch(), None
-            return Batch(rows.result(), weights)
+            (self._served, weights, notes, rows), self._ahead = self._ahead or self._prefetch(), None
+            return Batch(rows.result(), weights, notes)
 
         batch = self._retrying(collect)
         self._ahead = self._prefetch()
@@ -140,7 +143,7 @@ class Replay(Channel):
             "updates": self.limiter.updates,
             "rng": self.rng.bit_generator.state,
             "sampler": self.sampler.state_dict(),
-        }
+        } | ({"notes": self.notes.values.copy()} if self.notes else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.index = self._empty_index(state["oldest"])
@@ -150,6 +153,8 @@ class Replay(Channel):
         self.limiter.steps, self.limiter.updates = state["steps"], state["updates"]
         self.rng.bit_generator.state = state["rng"]
         self.sampler.load_state_dict(state["sampler"])
+        if self.notes:
+            self.notes.values[:] = state["notes"]
         self._has_window = self.index.has_window(self.sampler.length)
         self._retrying(self._refill)
 
@@ -168,10 +173,23 @@ class Replay(Channel):
     def _is_new(self, rollout: Rollout) -> bool:
         return None not in rollout.payload and not self.index.has_seen(rollout.worker, rollout.number)
 
+    def _shown(self, rollout: Rollout) -> Rollout:
+        """Shows the learner the rollout that is stored next, and returns it with the rewards that it is to have."""
+        rows, memory = self._streams.read(rollout)
+        if self.notes:
+            numbers = self.index.rows.stop + np.arange(rows[1:].size).reshape(rows.shape[1], -1).T
+            self.notes.add(numbers, rows, memory)
+        if not self._relabel:
+            return rollout
+        rows["reward"][1:] = self._relabel(rows, memory)
+        return rollout._replace(payload=compress(rows[1:]))
+
     def _prefetch(self) -> Prefetch:
         ends = self.sampler.draw(self.index, self.rng)
         rows = self._fetcher.submit(self.fetch, self.index.locate(ends, self.sampler.length))
-        return Prefetch(ends, self.sampler.weights(ends), rows)
+        back = np.arange(self.sampler.length)[::-1, None]
+        notes = self.notes[self.index.earlier(ends, back)] if self.notes else None
+        return Prefetch(ends, self.sampler.weights(ends), notes, rows)
 
     def fetch(self, windows: Windows) -> np.ndarray:
         data = iter(self.store.fetch([key for keys in windows.keys for key in keys]))

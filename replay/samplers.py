@@ -9,6 +9,8 @@ import numpy as np
 
 from replay.index import Index
 
+MOVED_SHARE = 0.8
+
 
 class Sampler:
     """Every whole window is equally likely. A window may span the end of an episode."""
@@ -54,11 +56,12 @@ class FavouringSampler(Sampler):
     """Draws one share of the windows from the newest tenth of the replay, and one from those that hold a reward.
 
     Drawn uniformly, a step of a large replay waits long for its turn, and a rare reward is hardly ever seen.
+    With a `lead`, most of the latter are moved back by up to so many steps, to the play that led to the reward.
     """
 
-    def __init__(self, batch: int, length: int, recent: float, rewarded: float) -> None:
+    def __init__(self, batch: int, length: int, recent: float, rewarded: float, lead: int = 0) -> None:
         super().__init__(batch, length)
-        self.recent, self.rewarded = recent, rewarded
+        self.recent, self.rewarded, self.lead = recent, rewarded, lead
         self._rewards = array("q")  # their rows, in order
 
     def add(self, rows: range, read: Callable[[], np.ndarray]) -> None:
@@ -79,5 +82,9 @@ class FavouringSampler(Sampler):
             rewards = np.frombuffer(self._rewards, np.int64)[rng.integers(len(self._rewards), size=len(lot))]
             # Only the rest of its chunk is known to follow a row. Half a window leads up to the reward, or more.
             after = rng.integers(np.minimum(index.chunk - rewards % index.chunk, self.length // 2))
-            ends = np.where(lot >= 1 - self.rewarded, rewards + after, ends)
+            chosen = rewards + after
+            if self.lead:
+                is_moved = rng.random(len(lot)) < MOVED_SHARE
+                chosen = index.earlier(chosen, rng.integers(self.lead, size=len(lot)) * is_moved)
+            ends = np.where(lot >= 1 - self.rewarded, chosen, ends)
         return ends

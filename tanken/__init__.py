@@ -9,7 +9,7 @@ from tanken.api import evaluate, load, report, results, resume, study, train
 
 if TYPE_CHECKING:
     from configs.errors import BadInput, RunFailed
-    from learner.bonuses.frame import FrameBonus, Frames
+    from learner.bonuses.frame import EpisodicBonus, FrameBonus, Frames
     from learner.bonuses.latent import LatentBonus, Transitions
     from learner.optimizer import Adam
     from tanken.evaluation.agent import Agent
@@ -18,6 +18,7 @@ __all__ = [
     "Adam",
     "Agent",
     "BadInput",
+    "EpisodicBonus",
     "FrameBonus",
     "Frames",
     "LatentBonus",
@@ -36,7 +37,7 @@ _HOMES = {
     "tanken.evaluation.agent": ["Agent"],
     "learner.optimizer": ["Adam"],
     "configs.errors": ["BadInput", "RunFailed"],
-    "learner.bonuses.frame": ["FrameBonus", "Frames"],
+    "learner.bonuses.frame": ["EpisodicBonus", "FrameBonus", "Frames"],
     "learner.bonuses.latent": ["LatentBonus", "Transitions"],
 }
 

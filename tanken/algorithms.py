@@ -46,7 +46,7 @@ class Site(NamedTuple):
 def dreamers_sampler(settings: DreamerSettings) -> Sampler:
     shares = settings.replay.recent, settings.replay.rewarded
     windows = settings.batch, settings.window
-    return FavouringSampler(*windows, *shares) if any(shares) else Sampler(*windows)
+    return FavouringSampler(*windows, *shares, settings.replay.lead) if any(shares) else Sampler(*windows)
 
 
 def rainbows_sampler(settings: ReplayedSettings) -> Sampler:
@@ -65,7 +65,8 @@ def plan_replay(
     @contextmanager
     def open_replay(folder: RunFolder, learner: Learner) -> Iterator[Channel]:
         with closing(server):
-            replay = Replay(settings, task.row, server, folder.name, folder.replay, sampler, learner.relabel)
+            readers = learner.relabel, learner.noting
+            replay = Replay(settings, task.row, server, folder.name, folder.replay, sampler, *readers)
             with closing(replay):
                 yield replay
 

@@ -219,6 +219,30 @@ class Maze(Toy):
         return self.WALLPAPERS[self.room]
 
 
+class Corridor(Toy):
+    """The goal is the last of 24 cells. In each, one move of four leads on, two lead back, and one shows static."""
+
+    observation_space = Box(0, 255, (32, 32), np.uint8)
+    action_space = Discrete(4)
+    ON, STATIC = np.random.default_rng(0).permuted(np.tile(np.arange(4), (23, 1)), axis=1).T[:2]
+
+    def begin(self):
+        self.cell, self.static = 0, False
+
+    def play(self, action):
+        self.static = action == self.STATIC[self.cell]
+        if not self.static:
+            self.cell = self.cell + 1 if action == self.ON[self.cell] else max(0, self.cell - 1)
+        return float(over := self.cell == len(self.ON)), over
+
+    def image(self):
+        if self.static:
+            return self.np_random.integers(256, size=(32, 32), dtype=np.uint8)
+        image, (row, column) = np.zeros((32, 32), np.uint8), divmod(self.cell, 6)
+        image[8 * row : 8 * row + 4, 5 * column : 5 * column + 4] = 255
+        return image
+
+
 class Shown(gym.Env):
     """One step. It shows one of two observations, and pays for the action that `best` has for it."""
 
@@ -287,4 +311,5 @@ gym.register("Sprite-v0", Sprite)
 gym.register("Constant-v0", Constant, max_episode_steps=4)
 gym.register("TwoNoises-v0", TwoNoises)
 gym.register("Maze-v0", Maze, max_episode_steps=22)
+gym.register("Corridor-v0", Corridor, max_episode_steps=100)
 gym.register("Unruly-v0", Unruly)

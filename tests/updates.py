@@ -16,6 +16,7 @@ from tanken.algorithms import make_learner
 
 UPDATES = [(preset, {}) for preset in PRESETS if load(preset).algorithm != "a3c"]  # A3C's gradients are the workers'
 UPDATES.append(("explore", {"bonus__kind": "plan2explore"}))
+UPDATES.append(("explore-small", {"bonus__kind": "e3b * novelty"}))
 
 
 def learner_and_batch(preset="explore", windows=3, **changes):
@@ -28,7 +29,9 @@ def learner_and_batch(preset="explore", windows=3, **changes):
 
 def tensors_of(learner, batch):
     """A batch as the learner's update takes it."""
-    return [torch.from_numpy(batch.weights)] * isinstance(learner, RainbowLearner) + list(Steps.of(batch.rows))
+    if isinstance(learner, RainbowLearner):
+        return [torch.from_numpy(batch.weights), *Steps.of(batch.rows)]
+    return [*Steps.of(batch.rows), torch.rand(*batch.rows.shape, 1 + len(learner.observer))]
 
 
 def paths(learner, for_gpu, compiles=False):

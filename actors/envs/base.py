@@ -9,7 +9,6 @@ from gymnasium import Space
 
 from replay.record import Place
 
-NOISES = 10  # that the noisy action shows
 NO_IMAGE, NO_VECTOR = np.zeros((0, 0, 0), np.uint8), np.zeros(0, np.float32)
 
 
@@ -49,10 +48,10 @@ class Game(ABC):
         """Raises RunFailed if the newest observation is not what the game has declared."""
         return
 
-    def noises(self, seed: int, like: Observation) -> list[Observation]:
+    def noises(self, seed: int, like: Observation, count: int) -> list[Observation]:
         """What the noisy action shows."""
         return list(
-            map(Observation, np.random.default_rng(seed).integers(0, 256, (NOISES, *like.image.shape), np.uint8))
+            map(Observation, np.random.default_rng(seed).integers(0, 256, (count, *like.image.shape), np.uint8))
         )
 
     def info(self) -> dict[str, float]:

@@ -20,6 +20,8 @@ REWARDS: dict[str, Callable[[float], float]] = {
     "raw": float,
 }
 
+NOISES = 10  # that the noisy action shows
+
 Row = tuple[np.ndarray, np.ndarray, Any, float, bool, bool]  # the fields of replay.record.row_type
 
 
@@ -93,7 +95,9 @@ class Environment:
         return *(self._noise(game) if noisy else game.observe()), action, reward, False, outcome.over or self.life_ended
 
     def _noise(self, game: Game) -> Observation:
-        self._noises = self._noises or game.noises(self.seed, game.observe())  # the same in every worker
+        if self.settings.fresh_noise:
+            return game.noises(int(self.rng.integers(2**31)), game.observe(), 1)[0]
+        self._noises = self._noises or game.noises(self.seed, game.observe(), NOISES)  # the same in every worker
         return self._noises[self.rng.integers(len(self._noises))]
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from actors.envs.base import NOISES, Game, Observation, Outcome
+from actors.envs.base import Game, Observation, Outcome
 from actors.envs.making import AsBytes, Recipe
 from actors.envs.spaces import Actions, Observations
 from configs.errors import BadInput, RunFailed, summarise
@@ -79,12 +79,12 @@ class GymGame(Game):
         except ValueError as error:
             raise self._breach(str(error)) from None
 
-    def noises(self, seed: int, like: Observation) -> list[Observation]:
+    def noises(self, seed: int, like: Observation, count: int) -> list[Observation]:
         if self.is_screen:
-            return super().noises(seed, like)
+            return super().noises(seed, like, count)
         space = copy.deepcopy(self.env.observation_space)
         space.seed(seed)
-        return [self.observations.read(space.sample()) for _ in range(NOISES)]
+        return [self.observations.read(space.sample()) for _ in range(count)]
 
     def info(self) -> dict[str, float]:
         return dict(_numbers_in(self._info))

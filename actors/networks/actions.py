@@ -8,7 +8,7 @@ import torch
 from gymnasium.spaces import Box, Discrete, flatdim
 from torch import Tensor
 
-from actors.networks.distributions import BoundedNormal, Categorical, Categoricals, one_hot
+from actors.networks.distributions import LEAST_DEVIATION, BoundedNormal, Categorical, Categoricals, one_hot
 
 ActionDistribution = Categorical | Categoricals | BoundedNormal
 
@@ -21,8 +21,7 @@ class Coding(ABC):
 
     @property
     def largest_entropy(self) -> float:
-        """0 for continuous actions, whose deviation has a floor and so cannot collapse."""
-        return sum(map(math.log, self.choices))
+        return sum(map(math.log, self.choices)) if self.choices else -self.width * math.log(LEAST_DEVIATION)
 
     @abstractmethod
     def distribution(self, outputs: Tensor, unimix: float = 0.0) -> ActionDistribution: ...

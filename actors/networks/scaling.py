@@ -160,6 +160,10 @@ class StandardisedReturns(nn.Module):
     def deviation(self) -> Tensor:
         return self.variance.sqrt().clamp(min=1)
 
+    def restore(self, value: Tensor) -> Tensor:
+        """In the rewards' units."""
+        return self.mean + self.deviation * value
+
     @torch.no_grad()
     def update(self, mean: float, deviation: float) -> None:
         """Moves the statistics towards those of one rollout's returns."""

@@ -39,7 +39,7 @@ class A3CPolicy(Policy):
         self.settings, self.is_screen = settings, task.is_screen
         self.network = A3CNetwork(settings, task)
         self.actions = self.network.actions
-        self.returns = StandardisedReturns() if task.reward == "raw" and not task.is_screen else None
+        self.returns = StandardisedReturns()  # the identity, unless the learner updates it
 
     def initial(self, count: int) -> State:
         return self.network.initial(count)
@@ -49,10 +49,6 @@ class A3CPolicy(Policy):
         state = self.network.lstm_step(state, self.network.encode(steps.image, steps.vector).lstm_input, steps.first)
         noise = torch.rand(len(steps.first), *self.actions.shape)
         return self.actions.decode(self.network.actor(state[0]).sample(noise)), state
-
-    def value_units(self) -> tuple[Tensor | float, Tensor | float]:
-        """The return for which the network's value is 0, and how much more each 1 stands for."""
-        return (self.returns.mean, self.returns.deviation) if self.returns else (0.0, 1.0)
 
     def loss(self, state: State, steps: Steps) -> tuple[Tensor, dict[str, Tensor]]:
         """Of rows [T + 1, E], summed over time and environments. All the convolutions run as one batch."""
@@ -68,8 +64,7 @@ class A3CPolicy(Policy):
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """`value` is of all T + 1 rows, `policy` and `variance` of the first T."""
         log_prob, entropy = policy.log_prob(self.actions.encode(steps.action[1:], torch.float32)), policy.entropy()
-        mean, deviation = self.value_units()
-        value = mean + deviation * value
+        value, deviation = self.returns.restore(value), self.returns.deviation
         returns = n_step_returns(steps, value.detach(), self.settings.gamma)
         error = (returns - value[:-1]) / deviation
         value_loss = self.settings.train.value_scale * gaussian_loss(error, variance)

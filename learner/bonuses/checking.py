@@ -3,11 +3,13 @@
 import copy
 import logging
 from collections.abc import Callable
+from typing import Any
 
+import numpy as np
 import torch
 
 from configs.errors import BadInput
-from learner.bonuses.frame import FrameBonus, Frames
+from learner.bonuses.frame import EpisodicBonus, FrameModel, Frames
 from learner.bonuses.latent import LatentBonus, Transitions
 from learner.fast.device import Hardware
 
@@ -30,14 +32,27 @@ def check_latent_bonus(bonus: LatentBonus, hardware: Hardware) -> bool:
     return not reason
 
 
-def check_frame_bonus(bonus: FrameBonus) -> None:
+def check_frame_bonus(bonus: FrameModel) -> None:
     name = type(bonus).__name__
     if any(isinstance(value, torch.optim.Optimizer) for value in vars(bonus).values()):
         raise BadInput(f"{name} has an optimiser of torch's, which checkpoints would leave out. Use tanken.Adam.")
     images = torch.zeros(ROWS, *bonus.task.image_shape, dtype=torch.uint8)
-    frames = Frames(images, torch.zeros(ROWS, dtype=torch.long), images, torch.zeros(ROWS, dtype=torch.bool))
+    action = torch.from_numpy(np.zeros(ROWS, bonus.task.row)["action"].copy())
+    frames = Frames(images, action if action.is_floating_point() else action.long(), images, torch.arange(ROWS) == 0)
     with torch.random.fork_rng(devices=[]):
-        _try(name, lambda: {"observe": copy.deepcopy(bonus).observe(frames)})
+        _try(name, lambda: _show(copy.deepcopy(bonus), frames))
+
+
+def _show(bonus: Any, frames: Frames) -> dict[str, torch.Tensor]:
+    if not isinstance(bonus, EpisodicBonus):
+        return {"observe": bonus.observe(frames)}
+    before = torch.stack([bonus.initial()] * ROWS)
+    with torch.no_grad():
+        reward, after = bonus.step(before, frames)
+    if after.shape != before.shape:
+        raise ValueError(f"step was given states of the shape {list(before.shape)}, and returned {list(after.shape)}")
+    bonus.learn(frames)
+    return {"step": reward}
 
 
 def _try(name: str, call: Callable[[], dict[str, torch.Tensor]]) -> None:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from actors.envs.task import Task
-from configs.rainbow import FrameBonusSettings
+from configs.bonus import BonusSettings
 from learner.bonuses.frame import LEVELS, FrameBonus, Frames, pseudo_count_bonus
 
 DEPTH = 4
@@ -57,7 +57,7 @@ def _learn(trees: np.ndarray, contexts: np.ndarray, levels: np.ndarray, seen: in
 
 
 class CTS(FrameBonus):
-    def __init__(self, settings: FrameBonusSettings, task: Task) -> None:
+    def __init__(self, settings: BonusSettings, task: Task) -> None:
         super().__init__(settings, task)
         self.trees = np.zeros((settings.size**2, NODES, LEVELS + 1), np.float32)  # on the host, wherever the learner is
         self.seen = 0

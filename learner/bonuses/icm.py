@@ -4,11 +4,13 @@ import math
 
 import torch
 import torch.nn.functional as F
+from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
 from actors.envs.task import Task
 from actors.networks.distributions import one_hot
-from configs.rainbow import FrameBonusSettings
+from configs.bonus import BonusSettings
+from configs.errors import BadInput
 from learner.bonuses.frame import FrameBonus, Frames
 from learner.optimizer import Adam
 
@@ -16,16 +18,28 @@ CHANNELS, UNITS = 32, 256
 FORWARD_SHARE = 0.2
 
 
+def make_encoder(size: int) -> tuple[nn.Sequential, int]:
+    """For grey images of this many pixels a side, with the number of its outputs."""
+    encoder = nn.Sequential()
+    for inputs in (1, CHANNELS, CHANNELS, CHANNELS):
+        convolution = nn.Conv2d(inputs, CHANNELS, 3, stride=2, padding=1)
+        nn.init.kaiming_normal_(convolution.weight)
+        encoder.extend([convolution, nn.ELU()])
+    return encoder, CHANNELS * math.ceil(size / 16) ** 2
+
+
+def inverse_model(features: int, task: Task) -> nn.Sequential:
+    """The logits of the action that was taken, from the features before it and after it."""
+    if not isinstance(task.action_space, Discrete):
+        raise BadInput("The bonuses icm and e3b need Discrete actions, and this game has others.")
+    return nn.Sequential(nn.Linear(2 * features, UNITS), nn.ReLU(), nn.Linear(UNITS, task.actions))
+
+
 class ICM(FrameBonus):
-    def __init__(self, settings: FrameBonusSettings, task: Task) -> None:
+    def __init__(self, settings: BonusSettings, task: Task) -> None:
         super().__init__(settings, task)
-        self.encoder = nn.Sequential()
-        for inputs in (1, CHANNELS, CHANNELS, CHANNELS):
-            convolution = nn.Conv2d(inputs, CHANNELS, 3, stride=2, padding=1)
-            nn.init.kaiming_normal_(convolution.weight)
-            self.encoder.extend([convolution, nn.ELU()])
-        features = CHANNELS * math.ceil(settings.size / 16) ** 2
-        self.inverse = nn.Sequential(nn.Linear(2 * features, UNITS), nn.ReLU(), nn.Linear(UNITS, task.actions))
+        self.encoder, features = make_encoder(settings.size)
+        self.inverse = inverse_model(features, task)
         self.predict = nn.Sequential(nn.Linear(features + task.actions, UNITS), nn.ReLU(), nn.Linear(UNITS, features))
         self.optimizer = Adam(self, settings.lr, math.inf, eps=1e-8)
 

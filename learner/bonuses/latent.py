@@ -1,4 +1,4 @@
-"""The Bonus contract for Dreamer: a reward for steps between the world model's latent states, and its own loss."""
+"""The contract of a bonus for Dreamer alone: a reward for steps between latent states, and its own loss."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from actors.envs.task import Task
-from configs.rainbow import FrameBonusSettings
+from configs.bonus import BonusSettings
 from learner.bonuses.frame import LEVELS, FrameBonus, Frames, pseudo_count_bonus
 from learner.optimizer import RMSprop
 
@@ -44,7 +44,7 @@ class PixelCNN(FrameBonus):
     batch = 4  # with many, a frame's gain comes mostly from the others and says little of its own novelty
     seen: Tensor
 
-    def __init__(self, settings: FrameBonusSettings, task: Task) -> None:
+    def __init__(self, settings: BonusSettings, task: Task) -> None:
         super().__init__(settings, task)
         self.network = MaskedNetwork()
         self.optimizer = RMSprop(self.network, settings.lr, math.inf, smoothing=0.95, eps=1e-4, momentum=0.9)

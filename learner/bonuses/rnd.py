@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from actors.envs.task import Task
 from actors.networks.rainbow import NatureConvolutions
-from configs.rainbow import FrameBonusSettings
+from configs.bonus import BonusSettings
 from learner.bonuses.frame import FrameBonus, Frames
 from learner.optimizer import Adam
 
@@ -33,7 +33,7 @@ class RunningMoments(nn.Module):
 
 
 class RND(FrameBonus):
-    def __init__(self, settings: FrameBonusSettings, task: Task) -> None:
+    def __init__(self, settings: BonusSettings, task: Task) -> None:
         super().__init__(settings, task)
         self.target = self._network(extra_layers=0).requires_grad_(False)
         self.predictor = self._network(extra_layers=2)

@@ -9,17 +9,19 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from actors.networks.actions import ActionDistribution
 from actors.networks.distributions import Normal, Scalar, TwoHot
 from actors.networks.dreamer import RSSM, head_network
 from actors.networks.layers import Ensemble, Head
+from actors.policies.dreamer import DreamerPolicy
 from actors.returns import discounted_sums
 from configs.dreamer import DreamerSettings
 from learner.base import Metrics
 from learner.bonuses.latent import Transitions
-from learner.bonuses.product import Product
+from learner.dreamer.exploration import Bonus
 from learner.dreamer.world_model import Replayed, WorldModel
 from learner.running import Standardise
+
+ENTROPY_STEP, ENTROPY_SCALES = 1.01, (1e-5, 0.1)
 
 
 class Dream(NamedTuple):
@@ -52,12 +54,10 @@ class ActorCritic(nn.Module):
 
     entropy_scale: Tensor
 
-    def __init__(
-        self, settings: DreamerSettings, actor: Head[ActionDistribution], roles: list[str], bins: int | None
-    ) -> None:
+    def __init__(self, settings: DreamerSettings, policy: DreamerPolicy, bins: int | None) -> None:
         super().__init__()
-        size, self.roles, self.settings = settings.model, roles, settings
-        self.actor = actor
+        size, self.settings, self.actor = settings.model, settings, policy.actor
+        self.roles = roles = policy.roles
         critics = Ensemble({role: head_network(size, bins) for role in roles})
         self.critic: Head[Scalar] = Head(critics, TwoHot if size.two_hot else Normal)
         self.slow_critic = copy.deepcopy(self.critic).requires_grad_(False)
@@ -66,7 +66,17 @@ class ActorCritic(nn.Module):
         entropy = dict.fromkeys(roles, settings.train.entropy)
         if "explore" in roles and settings.explorer.normalise_advantage:
             self.normalisers["explore"], entropy["explore"] = Standardise(), settings.explorer.entropy
-        self.register_buffer("entropy_scale", torch.tensor(list(entropy.values()))[:, None, None], persistent=False)
+        self.target_entropy = settings.explorer.target_entropy * policy.actions.largest_entropy
+        scales = torch.tensor(list(entropy.values()))[:, None, None]
+        self.register_buffer("entropy_scale", scales, persistent=bool(self.target_entropy))
+
+    def steer_entropy(self, metrics: Metrics) -> Metrics:
+        """Moves the weight of the collecting policy's entropy a little, towards where that meets its target."""
+        if not self.target_entropy:
+            return {}
+        role, scale = self.roles[-1], self.entropy_scale[-1, 0, 0]
+        change = torch.where(metrics[f"{role}/entropy"] < self.target_entropy, ENTROPY_STEP, 1 / ENTROPY_STEP)
+        return {f"{role}/entropy_scale": scale.mul_(change).clamp_(*ENTROPY_SCALES).clone()}
 
     def update_target(self, updates: int) -> None:
         if updates % self.settings.train.slow_critic_every == 0:
@@ -92,16 +102,16 @@ class ActorCritic(nn.Module):
         discount[:, 0] = start.discount
         return reward, discount
 
-    def add_bonus(self, reward: Tensor, bonus: Product, dream: Dream) -> Metrics:
+    def add_bonus(self, reward: Tensor, bonus: Bonus, dream: Dream) -> Metrics:
         """To the explorer's rewards, in place."""
         if not bonus.factors:
             return {}
         extra, metrics = bonus.reward(dream.transitions())
-        reward[-1] += extra.view_as(reward[-1])
+        reward[-1] = self.settings.explorer.game_reward * reward[-1] + extra.view_as(reward[-1])
         return metrics
 
     @torch.no_grad()
-    def targets(self, world: WorldModel, bonus: Product, dream: Dream, start: Replayed) -> tuple[Any, Metrics]:
+    def targets(self, world: WorldModel, bonus: Bonus, dream: Dream, start: Replayed) -> tuple[Any, Metrics]:
         reward, discount = self.outcomes(world, dream, start)
         metrics = self.add_bonus(reward, bonus, dream)
         weight = torch.cat([torch.ones_like(discount[:, :1]), discount[:, :-2]], 1).cumprod(1)

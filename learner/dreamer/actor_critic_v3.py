@@ -1,18 +1,17 @@
 """DreamerV3's way of training the actor-critics. Here a state's value leaves out the reward for arriving in it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from actors.networks.actions import ActionDistribution
 from actors.networks.distributions import Scalar
-from actors.networks.layers import Head
+from actors.policies.dreamer import DreamerPolicy
 from actors.returns import discounted_sums
 from configs.dreamer import DreamerSettings
 from learner.base import Metrics
-from learner.bonuses.product import Product
 from learner.dreamer.actor_critic import ActorCritic, Dream, lambda_returns
+from learner.dreamer.exploration import Bonus
 from learner.dreamer.world_model import Replayed, WorldModel
 from learner.running import ReturnSpread
 
@@ -24,16 +23,15 @@ class TargetsV3(NamedTuple):
     slow_value: Tensor
     replay_weight: Tensor  # [N]: 0 for a replayed step that none follows
     replay_returns: Tensor  # [roles, N]
+    scale: Tensor  # [roles, 1]: by which advantages are divided
 
 
 class ActorCriticV3(ActorCritic):
     """Returns bootstrap from the critic itself, which is held near a slow average of its weights."""
 
-    def __init__(
-        self, settings: DreamerSettings, actor: Head[ActionDistribution], roles: list[str], bins: int | None
-    ) -> None:
-        super().__init__(settings, actor, roles, bins)
-        self.spreads = nn.ModuleDict({role: ReturnSpread() for role in roles})
+    def __init__(self, settings: DreamerSettings, policy: DreamerPolicy, bins: int | None) -> None:
+        super().__init__(settings, policy, bins)
+        self.spreads = nn.ModuleDict({role: ReturnSpread() for role in self.roles})
 
     @torch.no_grad()
     def update_target(self, updates: int) -> None:
@@ -41,7 +39,7 @@ class ActorCriticV3(ActorCritic):
         torch._foreach_lerp_(slow, fast, 1 / self.settings.train.slow_critic_every)  # type: ignore[arg-type]
 
     @torch.no_grad()
-    def targets(self, world: WorldModel, bonus: Product, dream: Dream, start: Replayed) -> tuple[TargetsV3, Metrics]:
+    def targets(self, world: WorldModel, bonus: Bonus, dream: Dream, start: Replayed) -> tuple[TargetsV3, Metrics]:
         reward, discount = self.outcomes(world, dream, start)
         reward[:, 0] = start.reward
         metrics = self.add_bonus(reward, bonus, dream)
@@ -50,9 +48,11 @@ class ActorCriticV3(ActorCritic):
         weight = discount[:, :-1].cumprod(1) / self.settings.gamma
         # Large returns are scaled down, so that one entropy weight fits all games. Small ones may be noise, and stay.
         spread = torch.stack([spread(own) for spread, own in zip(self.spreads.values(), returns.unbind(), strict=True)])
-        advantage = self.normalised((returns - value[:, :-1]) / spread.clamp(min=1)[:, None, None])
+        scale = spread.clamp(min=1)[:, None]
+        advantage = self.normalised((returns - value[:, :-1]) / scale[..., None])
         slow_value = self.slow_critic(dream.latent[:, :-1]).mean
-        targets = TargetsV3(weight, returns, advantage, slow_value, *self._replayed(start, reward[:, 0], returns[:, 0]))
+        replayed = self._replayed(start, reward[:, 0], returns[:, 0])
+        targets = TargetsV3(weight, returns, advantage, slow_value, *replayed, scale)
         return targets, metrics | self.by_role(value=value.mean((1, 2)), return_spread=spread)
 
     def _replayed(self, start: Replayed, reward: Tensor, imagined: Tensor) -> tuple[Tensor, Tensor]:
@@ -64,6 +64,21 @@ class ActorCriticV3(ActorCritic):
         returns = torch.cat([discounted_sums(terms, discount * mix, imagined[-1]), imagined[-1:]])
         followed = torch.cat([~start.first[1:], torch.zeros_like(start.first[:1])])
         return followed.flatten().float(), returns.transpose(0, 1).flatten(1)
+
+    def loss(self, dream: Dream, targets: Any, start: Replayed) -> tuple[Tensor, Metrics]:
+        loss, metrics = super().loss(dream, targets, start)
+        if not self.settings.train.imitation:
+            return loss, metrics
+        imitation = self.imitation_loss(dream.latent[:, 0], targets, start)
+        return loss + self.settings.train.imitation * imitation.sum(), metrics | self.by_role(imitation_loss=imitation)
+
+    def imitation_loss(self, latent: Tensor, targets: TargetsV3, start: Replayed) -> Tensor:
+        """Self-imitation (Oh et al. 2018): where real play earned more than expected, do and expect the same."""
+        shares = [1.0, self.settings.explorer.game_reward][: len(self.roles)]
+        earned, value = torch.stack([share * start.notes[:, 0] for share in shares]), self.critic(latent)
+        gain = (earned - value.mean.detach()).clamp(min=0) * (earned > 0) * targets.replay_weight
+        taken = self.actor(latent).log_prob(start.steps.action.roll(-start.first.shape[1], 0))
+        return -(gain / targets.scale * taken + (gain > 0) * value.log_prob(earned)).mean(1)
 
     def critic_loss(self, value: Scalar, targets: TargetsV3, start: Replayed) -> Tensor:  # type: ignore[override]
         imagined = targets.weight * (value.log_prob(targets.returns) + value.log_prob(targets.slow_value))

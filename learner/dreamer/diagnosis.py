@@ -44,7 +44,7 @@ def diagnose(world: WorldModel, actor_critic: ActorCritic, windows: Steps, updat
         warnings.append("the posterior has collapsed: the model misses what moves (try model.standardise=true)")
     entropy = actor_critic.actor(latent.expand(len(actor_critic.roles), *latent.shape)).entropy().mean((1, 2))
     for role, own in zip(actor_critic.roles, entropy, strict=True):
-        if own < LEAST_ENTROPY * rssm.actions.largest_entropy:
+        if rssm.actions.choices and own < LEAST_ENTROPY * rssm.actions.largest_entropy:  # a deviation has a floor
             warnings.append(f"the {role} policy's entropy has collapsed: it tries nothing new")
     return Diagnosis(pictures, warnings * (updates >= SETTLING_UPDATES))
 

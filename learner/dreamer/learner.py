@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,19 +15,21 @@ from actors.policies.dreamer import DreamerPolicy
 from configs.bonus import is_users_kind
 from configs.dreamer import DreamerSettings
 from learner.base import Diagnosis, Learner, Metrics
-from learner.bonuses.checking import check_latent_bonus
+from learner.bonuses.dreamed import DreamedBonus
 from learner.bonuses.latent import Transitions
-from learner.bonuses.product import Product
 from learner.dreamer.actor_critic import ActorCritic, Dream
 from learner.dreamer.actor_critic_v3 import ActorCriticV3
 from learner.dreamer.diagnosis import diagnose
+from learner.dreamer.exploration import make_exploration
 from learner.dreamer.world_model import Replayed, WorldModel
 from learner.fast.accelerator import Accelerator
 from learner.fast.device import Hardware
 from learner.fast.paths import Path
 from learner.fast.update import Update
 from learner.optimizer import Adam, LaProp
+from replay.notes import Noting
 from replay.record import Batch
+from replay.streams import Memory
 
 log = logging.getLogger("tanken")
 
@@ -43,17 +46,16 @@ class DreamerLearner(Learner):
             log.warning("This preset's convolutions need other images, such as env.size=64. Using patches instead.")
         self.world = WorldModel(settings, task, policy.encoder, policy.rssm)
         kind = {"v2": ActorCritic, "v3": ActorCriticV3}[train.actor_critic]
-        self.actor_critic = behaviour = kind(settings, policy.actor, policy.roles, settings.bins(task.reward))
-        self.bonus = Product(settings, task.actions, policy.rssm.prior)
-        networks, repeatable = nn.ModuleList([self.world, behaviour]), True
-        if is_users_kind(settings.bonus.kind):  # its layers are not rewritten
-            (own,) = self.bonus.factors.values()
-            repeatable = check_latent_bonus(own, hardware)
-        else:
-            networks.append(self.bonus)
+        self.actor_critic = behaviour = kind(settings, policy, settings.bins(task.reward))
+        self.bonus, self.observer, repeatable = make_exploration(settings, task, policy, hardware)
+        if train.imitation or self.observer:
+            self.noting = Noting(settings.gamma, len(self.observer), self._observe)
+        networks = nn.ModuleList([self.world, behaviour])
+        if isinstance(self.bonus, DreamedBonus) and not is_users_kind(settings.bonus.kind):
+            networks.append(self.bonus)  # the layers of the others are not rewritten
 
         rates: dict[str, tuple[nn.Module, float]] = {"model": (self.world, train.model_lr)}
-        rates |= {f"bonus_{name}": (factor, settings.bonus.lr) for name, factor in self.bonus.factors.items()}
+        rates |= {f"bonus_{name}": (factor, settings.bonus.lr) for name, factor in self.bonus.networks.items()}
         for role in policy.roles:
             rates[f"{role}_actor"] = behaviour.actor.network.get_submodule(role), train.actor_lr
             rates[f"{role}_critic"] = behaviour.critic.network.get_submodule(role), train.critic_lr
@@ -69,15 +71,19 @@ class DreamerLearner(Learner):
     def _learn(self, batch: Batch) -> tuple[Metrics, None]:
         self.actor_critic.update_target(self.updates)
         self._windows = Steps.of(batch.rows)
-        return self.accelerator(*self._windows), None
+        notes = batch.notes if batch.notes is not None else np.zeros((*batch.rows.shape, 1 + len(self.observer)), "f4")
+        return self.accelerator(*self._windows, torch.from_numpy(notes)), None
+
+    def _observe(self, rows: np.ndarray, memory: Memory) -> np.ndarray:
+        return np.stack(list(self.observer(rows, memory, self.device).values()), -1)
 
     def backward(self, path: Path, *fields: Tensor) -> Metrics:
-        """Leaves the gradients of all the losses on windows [T, B]. The optimisers' steps follow."""
-        windows = Steps(*fields)
+        """Leaves the gradients of all the losses on windows [T, B] and their notes. The optimisers' steps follow."""
+        windows, notes = Steps(*fields[:-1]), fields[-1]
         self.world.encoder.update_scaling(windows)
         with path.autocast():
             filtered = self.world.observe(windows, path.noise(*windows.first.shape, self.world.rssm.size.groups))
-            loss, replayed, metrics = self.world.loss(windows, filtered)
+            loss, replayed, metrics = self.world.loss(windows, filtered, notes)
         if self.settings.value_gradient:  # the critics' losses reach into the model, so one pass serves all
             return metrics | self._backward_behaviours(path, replayed, loss)
         metrics |= path.beside(self._backward_behaviours, path, replayed)
@@ -89,9 +95,10 @@ class DreamerLearner(Learner):
             dream = self._imagine(replayed.steps, path.noise)
             targets, target_metrics = self.actor_critic.targets(self.world, self.bonus, dream, replayed)
             loss, metrics = self.actor_critic.loss(dream, targets, replayed)
-            bonus_losses = self.bonus.losses(replayed.steps, replayed.kl) if self.bonus.factors else {}
+            bonus_losses, means = self.bonus.losses(replayed) if self.bonus.factors else ({}, {})
         path.backward(loss, *bonus_losses.values(), *other_losses)
-        return target_metrics | metrics | {name: part.detach() for name, part in bonus_losses.items()}
+        metrics |= self.actor_critic.steer_entropy(metrics)
+        return target_metrics | metrics | means | {name: part.detach() for name, part in bonus_losses.items()}
 
     def _imagine(self, start: Transitions, uniform: Callable[..., Tensor]) -> Dream:
         rssm = self.world.rssm
@@ -107,11 +114,11 @@ class DreamerLearner(Learner):
             return diagnose(self.world, self.actor_critic, windows, self.updates)
 
     def explain(self, state: State, steps: Steps, evaluating: bool) -> dict[str, Tensor]:
-        latent, role = torch.cat(state, 1), 0 if evaluating else -1
+        latent, role = torch.cat(state[:2], 1), 0 if evaluating else -1
         action = self.world.rssm.previous_action(steps.action, steps.first)
         dream = self._imagine(Transitions(latent, action, latent), torch.rand)
         next_step = Transitions(latent, dream.action[role, 1].clamp(-1, 1), dream.latent[role, 1])
-        factors = {name: factor.reward(next_step)[0] for name, factor in self.bonus.factors.items()}
+        factors = {name: part[0] for name, part in self.bonus.parts(next_step).items()}
         if "image" not in self.world.decoder:
             return {"value": self.actor_critic.critic(dream.latent[:, 0]).mean[role, 0]} | factors
         drawn = self.world.decoder["image"](dream.latent[role, [0, -1], 0]).mean

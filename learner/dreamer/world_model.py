@@ -39,6 +39,8 @@ class Replayed(NamedTuple):
     discount: Tensor  # [N]: 0 at a death, and otherwise gamma
     kl: Tensor  # [N]: KL(posterior, prior)
     latent: Tensor  # [N, features]: `steps.after`, but with its gradient if train.value_gradient is set
+    seen: dict[str, Tensor]  # the scaled parts of the observation [N, ...]
+    notes: Tensor  # [N, columns]: the return that followed, then the bonus of each model that saw the frame
 
 
 class WorldModel(nn.Module):
@@ -81,7 +83,7 @@ class WorldModel(nn.Module):
         state = self.rssm.initial(first.shape[1])
         return Filtered(action, first, *self.rssm.observe(state, action, embed, first, noise))
 
-    def loss(self, windows: Steps, filtered: Filtered) -> tuple[Tensor, Replayed, Metrics]:
+    def loss(self, windows: Steps, filtered: Filtered, notes: Tensor) -> tuple[Tensor, Replayed, Metrics]:
         train, rows = self.train_settings, windows.flat()
         latent = torch.cat([filtered.z, filtered.h], -1).flatten(0, 1)
         discount = self.gamma * (1 - rows.terminal.float())
@@ -111,5 +113,6 @@ class WorldModel(nn.Module):
         before = after.roll(count, 0) * ~filtered.first.flatten()[:, None]
         steps = Transitions(*(part[skipped:] for part in (before, filtered.action.flatten(0, 1), after)))
         valued = latent if train.value_gradient else after
-        rest = (part[skipped:] for part in (rows.reward, discount, kl.detach().flatten(), valued))
-        return loss, Replayed(steps, filtered.first[context:], *rest), metrics
+        own = (rows.reward[skipped:], discount[skipped:], kl.detach().flatten()[skipped:], valued[skipped:])
+        seen = {name: seen[name][skipped:] for name in self.encoder}
+        return loss, Replayed(steps, filtered.first[context:], *own, seen, notes[context:].flatten(0, 1)), metrics

@@ -14,8 +14,8 @@ from actors.policies.base import Steps
 from actors.policies.rainbow import RainbowPolicy
 from configs.rainbow import RainbowSettings
 from learner.base import Learner, Metrics
-from learner.bonuses.frame import Frames
-from learner.bonuses.frame_kinds import make_frame_bonus
+from learner.bonuses.loading import make_bonuses
+from learner.bonuses.observer import Observer, frame_contracts
 from learner.fast.accelerator import Accelerator
 from learner.fast.device import Hardware, read_later
 from learner.fast.paths import Path
@@ -23,6 +23,7 @@ from learner.fast.update import Update
 from learner.optimizer import Adam
 from learner.rainbow.targets import project, transitions
 from replay.record import Batch
+from replay.streams import Memory
 
 
 class RainbowLearner(Learner):
@@ -34,10 +35,10 @@ class RainbowLearner(Learner):
         self.policy = RainbowPolicy(settings, task)
         self.target = copy.deepcopy(self.policy.network).requires_grad_(False)
         self.optimizer = Adam(self.policy, settings.train.lr, clip=math.inf, eps=1.5e-4)
-        self.bonus = make_frame_bonus(settings, task)
+        self.bonus = Observer(make_bonuses(settings.bonus, frame_contracts(settings, task)), self.policy.inputs.pixels)
         self.to(hardware.device)
 
-        self.relabel = self._add_bonus if self.bonus is not None else None
+        self.relabel = self._add_bonus if self.bonus else None
         self._bonuses: list[float] = []
         state, networks = nn.ModuleList([self.policy, self.optimizer]), nn.ModuleList([self.policy, self.target])
         update = Update(self.backward, {"rainbow": self.optimizer}, state, networks, blocks=[self.losses])
@@ -73,20 +74,8 @@ class RainbowLearner(Learner):
     def _of_action(self, log_probs: Tensor, action: Tensor) -> Tensor:
         return (log_probs * one_hot(action, self.actions, log_probs.dtype)[..., None]).sum(1)
 
-    def _add_bonus(self, rows: np.ndarray) -> np.ndarray:
-        assert self.bonus is not None
-        steps = Steps(*(field.to(self.device) for field in Steps.of(rows)))
-        images = steps.image
-        if (pixels := self.policy.inputs.pixels) is not None:
-            pixels.find_level(images.float())
-            images = pixels.as_bytes(images)
-        before = torch.where(steps.first[1:, :, None, None, None], images[1:], images[:-1])
-        new = [field.flatten(0, 1) for field in (before, steps.action[1:].long(), images[1:], steps.first[1:])]
-        batches = zip(*(field.split(self.settings.bonus.batch or self.bonus.batch) for field in new), strict=True)
-        bonus = torch.cat([self.bonus.observe(Frames(*batch)).detach().cpu() for batch in batches])
-        bonus = self.settings.bonus.scale * bonus.view(rows[1:].shape).numpy()
-        if not np.isfinite(bonus).all():
-            raise FloatingPointError(f"the bonus {self.settings.bonus.kind} gave a reward that is not finite")
+    def _add_bonus(self, rows: np.ndarray, memory: Memory) -> np.ndarray:
+        bonus = self.settings.bonus.scale * self.settings.bonus.formula(self.bonus(rows, memory, self.device))
         self._bonuses.append(float(bonus.mean()))
 
         # Clipped to [-1, 1] with the reward, but never so as to cut off the reward's own noise.

@@ -1,7 +1,7 @@
 """Times single parts in this process: updates, a worker, the frame bonuses."""
 
 from functools import partial
-from itertools import cycle
+from itertools import cycle, repeat
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,9 @@ from actors import cpu
 from actors.envs.environment import Environment, random_actions
 from actors.envs.task import find_task
 from actors.worker import Assignment, Collector
+from configs.bonus import FRAME_KINDS
 from configs.load import load
 from configs.settings import Settings
-from learner.bonuses.frame_kinds import KINDS
 from replay.channel import Writer
 from replay.record import Batch, RolloutStats
 from tanken.algorithms import ALGORITHMS, make_learner
@@ -107,7 +107,7 @@ def frame_bonuses(overrides: Overrides) -> Figures:
     settings = load("rainbow", overrides)
     task = find_task(settings)
     rounds = np.split(random_rows(settings, task, 40 * (1 + settings.chunk), settings.envs_per_worker), 40)
-    for kind in KINDS:
+    for kind in FRAME_KINDS:
         relabel: Any = make_learner(load("rainbow", {"threads": 1, **overrides, "bonus.kind": kind}), task).relabel
-        seconds = median_seconds(partial(next, map(relabel, cycle(rounds))))
+        seconds = median_seconds(partial(next, map(relabel, cycle(rounds), repeat({}))))
         yield f"{kind}_observations_per_second", round(settings.round_steps / seconds)

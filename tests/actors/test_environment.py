@@ -95,6 +95,11 @@ def test_the_noisy_action_shows_shared_noise_over_an_idle_game():
     assert (noisy.game.ale.getRAM() == idle.game.ale.getRAM()).all()
 
 
+def test_fresh_noise_is_new_every_time():
+    rows, _ = play(make(env__noisy_action=True, env__fresh_noise=True, game="toys:Endless-v0"), [4] * 40)
+    assert len({row[0].tobytes() for row in rows}) == 40
+
+
 def test_reward_noise_has_the_variance_asked_for_and_spares_the_score():
     rows, stats = play(make("a3c", env__reward_noise_variance=0.03), [3] * 6000)
     rewards = [reward for *_, reward, first, _ in rows if not first]

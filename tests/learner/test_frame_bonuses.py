@@ -5,16 +5,20 @@ import pytest
 import torch
 from helpers import tiny
 
+from actors.envs.environment import random_play
 from actors.envs.task import find_task
 from learner import checkpoint
 from learner.bonuses.frame import Frames
-from learner.bonuses.frame_kinds import KINDS, make_frame_bonus
+from learner.bonuses.loading import make_bonuses
+from learner.bonuses.observer import Observer, frame_contracts
 from learner.bonuses.pixelcnn import MaskedNetwork
+
+KINDS = "cts", "pixelcnn", "rnd", "icm"
 
 
 def make(kind, size=8):
     settings = tiny("rainbow", bonus__kind=kind, bonus__size=size, bonus__lr=1e-3)
-    return make_frame_bonus(settings, find_task(settings))
+    return make_bonuses(settings.bonus, frame_contracts(settings, find_task(settings)))[kind]
 
 
 def frames(count=8):
@@ -94,3 +98,25 @@ def test_no_pixel_sees_itself_or_its_future(kind):
         old, new = predict(levels), predict(changed)
         assert (old[: pixel + 1] == new[: pixel + 1]).all()
         assert (old != new).any()
+
+
+def test_e3bs_bonus_is_the_elliptical_one():
+    bonus, episode = make("e3b"), frames(10)
+    features = bonus.features(episode.after).detach().double() / 8
+    state = bonus.initial()[None]
+    for t, own in enumerate(features):
+        found, state = bonus.step(state, Frames(*(field[t : t + 1] for field in episode)))
+        covariance = 0.1 * torch.eye(64) + features[:t].T @ features[:t]
+        assert found.item() == pytest.approx(float(own @ covariance.inverse() @ own), rel=1e-3)
+
+
+def test_an_episodic_bonus_falls_within_an_episode_across_rollouts_and_begins_anew_with_the_next():
+    settings = tiny("rainbow", game="toys:Constant-v0", bonus__kind="e3b", bonus__size=8, bonus__lr=1e-12)
+    task, memory = find_task(settings), {}
+    observer = Observer(make_bonuses(settings.bonus, frame_contracts(settings, task)), None)
+    rows = random_play(settings, task, 14)
+    rows = np.stack([rows[[0, *range(12)]], rows[[0, *range(12)]]], 1)
+    rows["first"][4, 1] = True
+    found = np.concatenate([observer(rows[t : t + 4], memory, "cpu")["e3b"] for t in (0, 3, 6, 9)])
+    ages = np.array([[0, 1, 2, 3, 4, 0, 1, 2, 3, 4, 0, 1], [0, 1, 2, 0, 1, 0, 1, 2, 3, 4, 0, 1]]).T
+    np.testing.assert_allclose(found, (ages > 0) / (ages + 0.1), rtol=1e-2)

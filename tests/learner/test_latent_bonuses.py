@@ -1,20 +1,25 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
-from gymnasium.spaces import Discrete
 from helpers import tiny
 
-from actors.networks.actions import coding_of
+from actors.envs.task import find_task
 from actors.networks.distributions import one_hot
-from actors.networks.dreamer import RSSM
+from actors.policies.dreamer import DreamerPolicy
 from configs.dreamer import DEFAULT_SCALES
+from configs.errors import BadInput
 from learner.bonuses.latent import Transitions
-from learner.bonuses.product import Product
+from learner.dreamer.exploration import make_exploration
+from learner.fast.device import Hardware
 from learner.optimizer import Adam
 from learner.running import Rescale, RunningMean
 
 
 def make(preset="explore-paper", **changes):
-    return Product(tiny(preset, **changes), 3, prior=RSSM(tiny().model, 8, coding_of(Discrete(3))).prior)
+    task = find_task(settings := tiny(preset, **changes))
+    hardware = Hardware(torch.device("cpu"), torch.float32, captures=False)
+    return make_exploration(settings, task, DreamerPolicy(settings, task), hardware).bonus
 
 
 def steps(count=8):
@@ -23,13 +28,13 @@ def steps(count=8):
             [one_hot(torch.randint(4, (count, 4)), 4, torch.float32).flatten(1), torch.randn(count, 16)], 1
         )
 
-    return Transitions(latent(), one_hot(torch.randint(3, (count,)), 3, torch.float32), latent())
+    return Transitions(latent(), one_hot(torch.randint(4, (count,)), 4, torch.float32), latent())
 
 
 def train(bonus, seen, kl, updates=400):
     optimizer = Adam(bonus, 3e-3, 100, decay=1e-6)
     for _ in range(updates):
-        sum(bonus.losses(seen, kl).values()).backward()
+        sum(bonus.losses(SimpleNamespace(steps=seen, kl=kl))[0].values()).backward()
         optimizer.step()
 
 
@@ -50,6 +55,40 @@ def test_the_product_multiplies_its_factors():
     }
 
 
+def test_a_formula_is_a_sum_of_products():
+    bonus, batch = make(bonus__kind="product * 2 + 0.5*plan2explore + novelty"), steps()
+    curiosity, novelty, disagreement = (factor.reward(batch) for factor in bonus.factors.values())
+    torch.testing.assert_close(bonus.reward(batch)[0], 2 * curiosity * novelty + 0.5 * disagreement + novelty)
+
+
+@pytest.mark.parametrize("kind", ["rnd*", "+", "2", "rnd*none", "rnd*rdn", "rnd-icm", "(rnd+icm)*e3b", "1e999*rnd", ""])
+def test_a_broken_formula_is_refused(kind):
+    with pytest.raises(BadInput, match=r"bonus\.kind"):
+        tiny(bonus__kind=kind)
+
+
+def test_the_head_learns_the_normalised_bonus_of_real_steps():
+    bonus = make("explore-small", bonus__kind="capped_kl", bonus__scale=2)
+    replayed = SimpleNamespace(steps=steps(4), kl=torch.tensor([0, 0.25, 1, 30]), notes=torch.zeros(4, 1))
+    optimizer = Adam(bonus, 3e-3)
+    for _ in range(400):
+        sum(bonus.losses(replayed)[0].values()).backward()
+        optimizer.step()
+    roots = torch.tensor([0, 2 / 3, 4 / 3, 4 / 3])  # of the capped KL over its mean, which is 9 / 16
+    torch.testing.assert_close(bonus.reward(replayed.steps)[0], 0.04 * (roots - 5 / 6), atol=1e-3, rtol=0)
+
+
+def test_novelty_of_the_observation_falls_on_repeats_and_stays_high_on_new_ones():
+    novelty = make("explore-small").factors["obs_novelty"]
+    seen, new = (SimpleNamespace(seen={"image": torch.randn(8, 64, 64, 1)}) for _ in "ab")
+    before, optimizer = novelty(seen).mean(), Adam(novelty, 3e-3)
+    for _ in range(200):
+        novelty(seen).mean().backward()
+        optimizer.step()
+    assert novelty(seen).mean() < 0.05 * before
+    assert novelty(new).mean() > 0.3 * before
+
+
 def test_explores_bonus_centres_the_novelty_and_has_its_scale_as_its_deviation():
     bonus, batch = make("explore", bonus__scale=0.3), steps(100)
     curiosity, novelty = (factor.reward(batch) for factor in bonus.factors.values())
@@ -58,11 +97,11 @@ def test_explores_bonus_centres_the_novelty_and_has_its_scale_as_its_deviation()
 
 
 def test_novelty_of_the_prior_ignores_the_sample_and_leaves_the_prior_alone():
-    prior, batch = RSSM(tiny().model, 8, coding_of(Discrete(3))).prior, steps()
-    bonus = Product(tiny("explore"), 3, prior)
+    bonus, batch = make("explore"), steps()
+    prior = bonus.factors["novelty"].prior.func
     resampled = batch._replace(after=torch.cat([steps().after[:, :16], batch.after[:, 16:]], 1))
     assert torch.equal(*(bonus.factors["novelty"].reward(x) for x in (batch, resampled)))
-    bonus.losses(batch, torch.zeros(8))["bonus/novelty_loss"].backward()
+    bonus.losses(SimpleNamespace(steps=batch, kl=torch.zeros(8)))[0]["bonus/novelty_loss"].backward()
     assert all(p.grad is None for p in prior.parameters())
     assert not set(bonus.parameters()) & set(prior.parameters())
 

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from helpers import TESTS, lines, saved, stored, tiny
@@ -52,6 +53,19 @@ class Brightness(tanken.FrameBonus):
         return torch.full(frames.first.shape, 0.25)
 
 
+class Age(tanken.EpisodicBonus):
+    def initial(self):
+        return torch.zeros(())
+
+    def step(self, state, frames):
+        return state, state + 1
+
+
+class Forgets(Age):
+    def step(self, state, frames):
+        return state, state.sum()
+
+
 def test_the_example_is_trained_logged_and_checkpointed_with_its_own_settings(tmp_path, capsys):
     launch.train(tiny(frames=100, bonus__kind="my_bonus:Surprise", bonus__units=7), tmp_path)
     before = saved(tmp_path, "learner")["learner"]["bonus.networks.surprise.model.0.weight"]
@@ -65,7 +79,7 @@ def test_the_example_is_trained_logged_and_checkpointed_with_its_own_settings(tm
 def test_a_bonus_that_counts_in_python_sees_no_trial_update():
     learner, batch = learner_and_batch(bonus__kind=f"{__name__}:Counts")
     learner.update(batch)
-    assert learner.bonus.factors["counts"].calls == 1
+    assert learner.bonus.networks["counts"].calls == 1
 
 
 def test_a_bonus_that_was_edited_does_not_resume(tmp_path, monkeypatch):
@@ -81,12 +95,31 @@ def test_a_frame_bonus_is_added_to_the_stored_rewards(tmp_path):
     assert (stored(tmp_path)[1]["reward"] == 0.5).all()
 
 
+def test_the_same_bonuses_serve_rainbow_and_dreamer(tmp_path):
+    changes = {"game": "toys:Maze-v0", "frames": 120, "bonus__kind": f"0.01 * {__name__}:Age + {__name__}:Brightness"}
+    launch.train(tiny("rainbow", **changes), tmp_path / "rainbow")
+    rows = stored(tmp_path / "rainbow")[1]
+    ages = np.concatenate([np.arange(rows.size // 2).reshape(-1, 8).T % 23] * 2, 1)  # two environments, of 22 steps
+    np.testing.assert_allclose(rows["reward"][:, [*range(0, 16, 2), *range(1, 16, 2)]], 0.01 * ages + 0.25, rtol=1e-5)
+
+    launch.train(tiny("explore-small", **changes), run := tmp_path / "dreamer")
+    notes = np.asarray(saved(run, "channel")["channel"]["notes"])[: rows.size]
+    np.testing.assert_allclose(0.01 * notes[:, 1] + notes[:, 2], rows["reward"].T.ravel(), rtol=1e-5)
+    assert not stored(run)[1]["reward"].any()  # the task policy never sees a bonus
+    assert lines(run / "metrics.jsonl")[-1]["bonus/brightness"] == 0.25
+    assert launch.resume(run, {"frames": 160})["frames"] >= 160
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
         ({"bonus__kind": "no_module:Surprise"}, "No module named"),
         ({"bonus__kind": "my_bonus:Suprise"}, "no attribute 'Suprise'"),
-        ({"bonus__kind": f"{__name__}:Brightness"}, "subclass of tanken.LatentBonus"),
+        ({"bonus__kind": "torch.nn:ReLU"}, "subclass of tanken.LatentBonus or tanken.FrameBonus"),
+        ({"bonus__kind": f"{__name__}:Forgets"}, "step was given states of the shape"),
+        ({"bonus__kind": "rnd * my_bonus:Surprise", "bonus__prior": 3}, "no setting 'bonus.prior'"),
+        ({"bonus__kind": "rnd", "explorer__centre_bonus": True}, "always centred"),
+        ({"bonus__kind": "rnd", "game": "CartPole-v1"}, "needs an image"),
         ({"bonus__kind": "my_bonus:Surprise", "bonus__unit": 3}, "Did you mean bonus.units"),
         ({"bonus__kind": "my_bonus:Surprise", "bonus__units": 0.5}, "bonus.units=0.5 is refused"),
         ({"bonus__kind": f"{__name__}:Averages"}, "one number for each"),

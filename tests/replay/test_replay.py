@@ -7,6 +7,7 @@ import subprocess
 import threading
 from collections import Counter
 from contextlib import ExitStack, closing, suppress
+from itertools import takewhile
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from configs.errors import BadInput, RunFailed
 from replay.archive import Archive
 from replay.channel import Interrupted, Writer
 from replay.chunks import LOST, compress
+from replay.notes import Noting
 from replay.priorities import PrioritySampler
 from replay.replay import Replay
 from replay.samplers import FavouringSampler, Sampler
@@ -33,12 +35,14 @@ from replay.store import connect
 def make(server, tmp_path):
     """Makes a replay of Counters, and a function that plays one worker's next rollout."""
 
-    def make(length=11, prioritised=False, relabel=None, name="run", favour=None, server=server, **changes):
+    def make(
+        length=11, prioritised=False, relabel=None, name="run", favour=None, server=server, noting=None, **changes
+    ):
         settings = tiny("rainbow", env__size=64, env__reward="raw", **{"replay__prefill": 0} | changes)
         task = find_task(settings)
         sampler = PrioritySampler(16, length, settings.replay.capacity) if prioritised else Sampler(16, length)
         sampler = FavouringSampler(16, length, *favour) if favour else sampler
-        replay = Replay(settings, task.row, server, name, tmp_path / name, sampler, relabel)
+        replay = Replay(settings, task.row, server, name, tmp_path / name, sampler, relabel, noting)
         workers = [Collector(Assignment(settings, task, RainbowPolicy, Writer()), worker_id) for worker_id in range(3)]
 
         def play(worker_id=0):
@@ -404,7 +408,7 @@ def test_sampling_frequencies_match_priorities(make):
 def test_relabelling_sees_each_row_once_and_is_stored(make):
     seen = []
 
-    def relabel(rows):
+    def relabel(rows, memory):
         stamps = toys.stamps(rows)
         assert (stamps["count"][0] == np.maximum(1, stamps["count"][1] - 1)).all()
         seen.extend(map(tuple, stamps[1:].ravel()))
@@ -417,3 +421,37 @@ def test_relabelling_sees_each_row_once_and_is_stored(make):
         rows = replay.batch().rows
         assert (rows["reward"] == toys.stamps(rows)["count"]).all()
         replay.store.client.flushall()
+
+
+def test_a_batchs_notes_are_its_own_rows_after_evictions_and_a_resume(make):
+    """Episodes have 11 steps, and each is paid its action + 1."""
+
+    def count(rows, memory):
+        return toys.stamps(rows[1:])["count"][..., None]
+
+    options = {"noting": Noting(0.5, 1, count), "replay__capacity": 240}
+    (replay, play), played = make(**options), {}
+    for worker in [0, 1, 1, 0, 2] * 6:
+        rollout = play(worker)
+        replay.take_in([rollout._replace(payload=compress(rollout.payload))])
+        for rows in rollout.payload.T:
+            played.setdefault(int(toys.stamps(rows)["identity"][0]), []).extend(rows[["reward", "first"]].tolist())
+    resumed, _ = make(**options)
+    resumed.load_state_dict(replay.state_dict())
+    for batch in (resumed.batch() for _ in range(5)):
+        stamps = toys.stamps(batch.rows)
+        assert (batch.notes[..., 1] == stamps["count"]).all()
+        for stamp, earned in zip(stamps.ravel(), batch.notes[..., 0].ravel(), strict=True):
+            later = takewhile(lambda row: not row[1], played[int(stamp["identity"])][int(stamp["count"]) :])
+            assert earned == pytest.approx(sum(0.5**k * reward for k, (reward, _) in enumerate(later)))
+
+
+def test_with_a_lead_rewarded_windows_are_moved_back_in_their_own_environment(make):
+    def last_row_alone(rows, memory):
+        return toys.stamps(rows[1:])["count"] == 80
+
+    replay, play = make(length=4, favour=(0, 1.0, 30), relabel=last_row_alone)
+    feed(replay, play, 20, workers=2)
+    ends = np.concatenate([toys.stamps(replay.batch().rows[-1])["count"] for _ in range(40)])
+    assert set(ends.tolist()) == set(range(51, 81))
+    assert 0.15 < (ends == 80).mean() < 0.3

@@ -1,0 +1,36 @@
+"""The explorer's bonus as the paper has it: worked out on imagined steps, from their latents alone."""
+
+from torch import Tensor, nn
+
+from configs.dreamer import DreamerSettings
+from learner.base import Metrics
+from learner.bonuses.latent import LatentBonus, Transitions
+from learner.bonuses.loading import label
+from learner.dreamer.world_model import Replayed
+from learner.running import Centre, Rescale
+
+
+class DreamedBonus(nn.Module):
+    def __init__(self, settings: DreamerSettings, factors: dict[str, LatentBonus]) -> None:
+        super().__init__()
+        self.scale, self.formula, self.factors = settings.bonus.scale, settings.bonus.formula, factors
+        self.networks = nn.ModuleDict({label(factor): factor for factor in factors.values()})
+        self.centre = Centre() if settings.explorer.centre_bonus else nn.Identity()
+        self.rescale = Rescale() if settings.explorer.normalise_bonus else nn.Identity()
+
+    def parts(self, steps: Transitions) -> dict[str, Tensor]:
+        """The unscaled bonuses [N], by their labels."""
+        return {label(factor): factor.reward(steps).float() for factor in self.factors.values()}
+
+    def reward(self, steps: Transitions) -> tuple[Tensor, Metrics]:
+        """Centring the last factor, not the product, makes a surprise that is no longer new repel the explorer."""
+        parts = self.parts(steps)
+        *others, last = parts.values()
+        values = dict(zip(self.factors, [*others, self.centre(last)], strict=True))
+        reward = self.scale * self.rescale(self.formula(values))
+        return reward, {f"bonus/{name}": value.mean() for name, value in (parts | {"reward": reward}).items()}
+
+    def losses(self, replayed: Replayed) -> tuple[Metrics, Metrics]:
+        """The losses, and any other metrics."""
+        losses = {label(factor): factor.loss(replayed.steps, replayed.kl) for factor in self.factors.values()}
+        return {f"bonus/{name}_loss": loss.float().mean() for name, loss in losses.items()}, {}

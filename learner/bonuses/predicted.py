@@ -1,0 +1,62 @@
+"""A bonus that needs observations is worked out on replayed steps, and imagination uses a head that predicts it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from actors.networks.dreamer import head_network
+from configs.dreamer import DreamerSettings
+from configs.errors import BadInput
+from learner.base import Metrics
+from learner.bonuses.frame import FrameModel
+from learner.bonuses.latent import LatentBonus, Transitions
+from learner.bonuses.loading import label
+from learner.dreamer.world_model import Replayed
+
+WORTH = 0.02  # of a game reward. A normalised bonus never fades, so a few steps of it must be worth less than one.
+
+
+class PredictedBonus(nn.Module):
+    def __init__(self, settings: DreamerSettings, factors: dict[str, Any]) -> None:
+        super().__init__()
+        if settings.explorer.centre_bonus or settings.explorer.normalise_bonus:
+            raise BadInput(
+                f"bonus.kind={settings.bonus.kind} is always centred and normalised. "
+                "Drop explorer.centre_bonus and explorer.normalise_bonus."
+            )
+        self.scale, self.formula, self.factors = WORTH * settings.bonus.scale, settings.bonus.formula, factors
+        trained = {label(factor): factor for factor in factors.values() if not isinstance(factor, FrameModel)}
+        self.networks = nn.ModuleDict(trained | {"prediction": head_network(settings.model)})
+
+    def parts(self, steps: Transitions) -> dict[str, Tensor]:
+        return {"prediction": self.networks["prediction"](steps.after)}
+
+    def reward(self, steps: Transitions) -> tuple[Tensor, Metrics]:
+        reward = self.scale * self.networks["prediction"](steps.after)
+        return reward, {"bonus/reward": reward.mean()}
+
+    def losses(self, replayed: Replayed) -> tuple[Metrics, Metrics]:
+        """The losses, and the mean of each factor."""
+        values, losses, noted = {}, {}, iter(replayed.notes[:, 1:].unbind(1))
+        for name, factor in self.factors.items():
+            if isinstance(factor, FrameModel):  # it saw the step when it was new
+                values[name] = next(noted)
+            elif isinstance(factor, LatentBonus):
+                with torch.no_grad():
+                    values[name] = factor.reward(replayed.steps).float()
+                losses[label(factor)] = factor.loss(replayed.steps, replayed.kl).float()
+            elif (value := factor(replayed)).requires_grad:
+                values[name], losses[label(factor)] = value.detach(), value
+            else:
+                values[name] = value
+        predicted = self.networks["prediction"](replayed.steps.after)
+        losses["prediction"] = (predicted - normalised(self.formula(values))).square()
+        means = {f"bonus/{label(self.factors[name])}": value.mean() for name, value in values.items()}
+        return {f"bonus/{name}_loss": loss.mean() for name, loss in losses.items()}, means
+
+
+def normalised(bonus: Tensor) -> Tensor:
+    """The root tames a heavy tail. Centred, a bonus pays nothing for merely staying alive."""
+    root = bonus.sign() * (bonus.abs() / (bonus.abs().mean() + 1e-20)).sqrt()
+    return root - root.mean()

@@ -1,0 +1,59 @@
+"""Curiosity and novelty of real steps, whose observations are known."""
+
+import math
+from abc import ABC, abstractmethod
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from actors.envs.task import Task
+from actors.networks.layers import mlp
+from configs.dreamer import ModelSettings
+from learner.dreamer.world_model import Replayed
+
+LARGEST_KL = 1.0  # nats
+LARGEST_SIDE, OUTPUTS = 32, 32
+
+
+class RealBonus(nn.Module, ABC):
+    def __init__(self, size: ModelSettings, task: Task) -> None:
+        super().__init__()
+
+    @abstractmethod
+    def forward(self, replayed: Replayed) -> Tensor:
+        """The bonus [N]. If it has parameters, they learn to make it small."""
+
+
+class CappedKL(RealBonus):
+    """Curiosity that saturates. At noise the KL stays at tens of nats, since the prior cannot say "one of these"."""
+
+    _label = "capped_kl"
+
+    def forward(self, replayed: Replayed) -> Tensor:
+        return replayed.kl.clamp(0, LARGEST_KL)
+
+
+class ObservationNovelty(RealBonus):
+    """Random network distillation on the observation. The latent would stay novel, as a game goes on behind noise."""
+
+    _label = "obs_novelty"
+
+    def __init__(self, size: ModelSettings, task: Task) -> None:
+        super().__init__(size, task)
+        height, width, channels = task.image_shape
+        self.sides = min(height, LARGEST_SIDE), min(width, LARGEST_SIDE)
+        inputs = math.prod(self.sides) * channels + task.vector_size
+        self.predictor = mlp(inputs, [size.units] * 2, OUTPUTS, "layer")
+        self.target = mlp(inputs, [size.units], OUTPUTS, "layer").requires_grad_(False)
+
+    def forward(self, replayed: Replayed) -> Tensor:
+        """In float32, since the errors become smaller than bfloat16's rounding."""
+        parts = [self._shrink(x) if name == "image" else x for name, x in replayed.seen.items()]
+        x = torch.cat(parts, 1).float()
+        with torch.autocast(x.device.type, enabled=False):
+            return (self.predictor(x) - self.target(x)).square().mean(-1)
+
+    def _shrink(self, image: Tensor) -> Tensor:
+        planes = image.permute(0, 3, 1, 2)
+        return (planes if planes.shape[2:] == self.sides else F.adaptive_avg_pool2d(planes, self.sides)).flatten(1)

@@ -1,0 +1,46 @@
+"""Numbers that the learner keeps beside each row, and that no worker could know when it sent the row."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from replay.streams import Memory, Reader
+
+FORESIGHT = 400  # steps: a later reward adds nothing to a row's return
+
+
+class Noting(NamedTuple):
+    """What a learner wants noted. A row's notes are its return so far, and then the reader's numbers."""
+
+    gamma: float
+    columns: int  # of the reader's
+    reader: Reader  # gives [chunk, environment, columns]
+
+
+class Notes:
+    """Row r has the place r % capacity. Its return is of the rewards that followed it in its episode, discounted."""
+
+    def __init__(self, noting: Noting, capacity: int) -> None:
+        self.noting, self.values = noting, np.zeros((capacity, 1 + noting.columns), np.float32)
+
+    def __getitem__(self, numbers: np.ndarray) -> np.ndarray:
+        return self.values[numbers % len(self.values)]
+
+    def add(self, numbers: np.ndarray, rows: np.ndarray, memory: Memory) -> None:
+        """Notes new rows, whose numbers are [chunk, environment]. `rows` and `memory` are a reader's."""
+        capacity, new = len(self.values), rows[1:]
+        self.values[numbers % capacity, 0] = 0
+        if self.noting.columns:
+            self.values[numbers % capacity, 1:] = self.noting.reader(rows, memory)
+
+        old_numbers, old_first = memory.get("past", (numbers[:0], new["first"][:0]))
+        numbers, first = np.concatenate([old_numbers, numbers]), np.concatenate([old_first, new["first"]])
+        memory["past"] = numbers[-FORESIGHT:], first[-FORESIGHT:]
+        if new["reward"].any():
+            time, episode = np.arange(len(numbers)), first.cumsum(0)
+            delay = time[-len(new) :] - time[:, None] - 1  # [row, new row]
+            discount = (self.noting.gamma ** delay.clip(0) * (delay >= 0) * (delay < FORESIGHT)).astype(np.float32)
+            together = episode[:, None] == episode[-len(new) :]
+            earned = np.einsum("rn,rne,ne->re", discount, together, new["reward"])
+            held = numbers > numbers.max() - capacity
+            self.values[numbers[held] % capacity, 0] += earned[held]

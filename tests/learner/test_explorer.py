@@ -1,0 +1,64 @@
+"""What the explorer has beside its bonus: self-imitation, a target for its entropy, and held actions."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from helpers import tiny
+from updates import learner_and_batch
+
+from actors.envs.task import find_task
+from actors.policies.base import Steps
+from actors.policies.dreamer import DreamerPolicy
+
+FAST = {"train__actor_lr": 1e-2, "train__critic_lr": 2e-2, "train__horizon": 2, "train__context": 0}
+
+
+def after_updates(count, earned=0.0, **changes):
+    """The last metrics, on one batch in which the action is always 0 and no reward is seen."""
+    learner, batch = learner_and_batch("explore-small", game="toys:Endless-v0", env__size=8, **FAST | changes)
+    batch.rows["action"] = batch.rows["reward"] = 0
+    for _ in range(count):
+        learner.metrics()
+        learner.update(batch._replace(notes=np.full((*batch.rows.shape, 1), earned, np.float32)))
+    return learner.metrics()
+
+
+def test_play_that_earned_more_than_expected_is_copied_and_expected_unless_the_game_is_ignored():
+    metrics = after_updates(50, earned=3.0, explorer__game_reward=0, explorer__target_entropy=0, bonus__scale=0)
+    assert metrics["task/entropy"] < 0.5 * math.log(4)
+    assert metrics["task/value"] > 0.5
+    assert metrics["explore/imitation_loss"] == 0
+    assert metrics["explore/entropy"] > 0.9 * math.log(4)
+
+
+def test_a_loss_is_not_imitated():
+    assert after_updates(2, earned=-1.0)["task/imitation_loss"] == 0
+
+
+@pytest.mark.parametrize(("entropy", "change"), [(0.6, 1.01), (0.8, 1 / 1.01)])
+def test_the_entropys_weight_moves_towards_the_target_and_is_saved(entropy, change):
+    behaviour = learner_and_batch("explore-small")[0].actor_critic  # half the largest entropy is 0.69
+    behaviour.steer_entropy({"explore/entropy": torch.tensor(entropy)})
+    assert behaviour.state_dict()["entropy_scale"].flatten().tolist() == pytest.approx([3e-4, 3e-4 * change])
+
+
+@pytest.mark.parametrize("game", ["toys:Counter-v0", "Pendulum-v1"])
+def test_a_held_action_lasts_n_steps_with_the_chance_1_over_n_and_ends_with_its_episode(game):
+    settings = tiny("explore-small", game=game, explorer__hold=0.5, env__size=8 * ("toys" in game))
+    task = find_task(settings)
+    policy, rows = DreamerPolicy(settings, task), np.zeros(4000, task.row)
+    with torch.no_grad():
+        action, state = policy.act(policy.initial(4000), Steps.of(rows), evaluating=False)
+        left = state[2][:, 0]
+        for steps in (1, 2, 10):
+            assert (left >= steps - 1).float().mean() == pytest.approx(0.5 / steps, rel=0.25)
+        rows["action"], rows["first"][::2] = action.numpy(), True
+        again, _ = policy.act(state, Steps.of(rows), evaluating=False)
+        evaluated, _ = policy.act(state, Steps.of(rows), evaluating=True)
+    same = (again == action).view(4000, -1).all(1)[left > 0]
+    first = torch.from_numpy(rows["first"].copy())[left > 0]
+    assert same[~first].all()
+    assert same[first].float().mean() < 0.4
+    assert (evaluated == action)[left > 0].float().mean() < 0.4
