@@ -118,6 +118,8 @@ class FavouringReplaySettings(ReplaySettings):
 
 class DreamerSettings(ReplayedSettings):
     gamma: float = setting(0.999, "The discount", gt=0, le=1)
+    init_from: str = setting("", "A run whose world model this one starts with; {seed} and {game} are filled in")
+    init_replay: bool = setting(False, "Start with that run's replay too")
     eval: DreamerEvalSettings = DreamerEvalSettings()
     replay: FavouringReplaySettings = FavouringReplaySettings()
     model: ModelSettings = ModelSettings()
@@ -135,6 +137,8 @@ class DreamerSettings(ReplayedSettings):
             raise ValueError("train.imitation needs train.actor_critic=v3")
         if self.explorer.game_reward != 1 and self.bonus.kind == "none":
             raise ValueError("explorer.game_reward needs an explorer. Set bonus.kind too, or drop it")
+        if self.init_replay and not self.init_from:
+            raise ValueError("init_replay needs a run to take the replay from. Set init_from too")
         return self
 
     def bins(self, reward: str) -> int | None:

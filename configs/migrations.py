@@ -45,6 +45,8 @@ FORMER_VALUES: dict[str, dict[str, Any]] = {
         "train.image_scale": 1.0,
         "train.optimizer": "adam",
         "train.eps": 1e-5,
+        "init_from": "",
+        "init_replay": False,
         "train.imitation": 0.0,
         "replay.lead": 0,
         "bonus.batch": 0,

@@ -24,6 +24,7 @@ from tanken.training.display import Status, display
 from tanken.training.journal import Journal
 from tanken.training.run import Run
 from tanken.training.stopping import Stop
+from tanken.training.warm_start import WarmStart
 
 if TYPE_CHECKING:  # Ray is imported late: the serial mode does without it
     from actors.ray.cluster import Cluster
@@ -41,6 +42,7 @@ class Plan(NamedTuple):
     open_channel: OpenChannel
     learner: Learner
     origin: Origin
+    warm_start: WarmStart | None
 
 
 def train(
@@ -59,7 +61,7 @@ def train(
             del values["workers"]  # a retried job keeps the size that was chosen, or that it was scaled to
         return resume(out, values, ray, redis)
     folder.check_unused()
-    with _planned(settings, ray, Site(redis), cores) as plan, folder.locked():
+    with _planned(settings, folder, ray, Site(redis), cores) as plan, folder.locked():
         folder.create(dump(plan.settings), values)
         return _carry_out(plan, folder)
 
@@ -71,12 +73,14 @@ def resume(run: str | Path, overrides: Mapping[str, Any], ray: str | None = None
         before = load(folder.config) if folder.config.exists() else check(folder.first_settings())
         settings = adjust(before, overrides)
         settings.check_unchanged(flatten(before.model_dump()))
-        with _planned(settings, ray, Site(redis, resumed=folder.name)) as plan:
+        with _planned(settings, folder, ray, Site(redis, resumed=folder.name)) as plan:
             return _carry_out(plan, folder)
 
 
 @contextmanager
-def _planned(settings: Settings, ray: str | None, site: Site, cores: float | None = None) -> Iterator[Plan]:
+def _planned(
+    settings: Settings, folder: RunFolder, ray: str | None, site: Site, cores: float | None = None
+) -> Iterator[Plan]:
     origin = Origin.here()  # before the user's code can change directory
     task, cluster = find_task(settings), None
     if settings.workers:
@@ -90,12 +94,14 @@ def _planned(settings: Settings, ray: str | None, site: Site, cores: float | Non
             cluster = stack.enter_context(joined_ray(ray))
             resources.reclaim_threads()
         learner = make_learner(settings, task)
+        is_warm = getattr(settings, "init_from", "") and not checkpoints.kept(folder)
+        warm_start = WarmStart(settings, learner) if is_warm else None
         if settings.workers == AUTO:
             on_gpu, cores = learner.device.type == "cuda", cores or resources.cores_of(cluster)
             settings = resources.with_workers_chosen(settings, task.row, on_gpu, cores)
         site = site._replace(host=cluster.host if cluster and settings.workers else None)
         open_channel = ALGORITHMS[settings.algorithm].plan_channel(settings, task, site)
-        yield Plan(settings, task, cluster, open_channel, learner, origin)
+        yield Plan(settings, task, cluster, open_channel, learner, origin, warm_start)
 
 
 def _carry_out(plan: Plan, folder: RunFolder) -> Status:
@@ -112,6 +118,8 @@ def _carry_out(plan: Plan, folder: RunFolder) -> Status:
         checkpoints.restore(folder, settings, run.parts)
         folder.mark_current_format()
         write_whole(folder.config, dump(settings))
+        if plan.warm_start:
+            plan.warm_start.fill(channel, collectors)
         if not checkpoints.kept(folder):
             run.checkpoint()  # so that the run can be resumed however soon it is killed
         if run.finished:
