@@ -1,13 +1,14 @@
 """Dreamer's settings. The defaults are DreamerV2's, for Atari."""
 
 import math
-from typing import Literal, Self
+from collections.abc import Callable
+from typing import Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import field_serializer, field_validator, model_validator
 
 from configs.bonus import FRAME_KINDS, BonusSettings, kind_setting, lr_setting
 from configs.replay import ReplayedSettings, ReplaySettings
-from configs.settings import EvalSettings, Section, setting
+from configs.settings import AUTO, EvalSettings, Section, setting
 
 BIN_WIDTH = 40 / 254  # of two-hot distributions, in symlog units
 DEFAULT_SCALES = {"none": 0.0, "curiosity": 0.1, "novelty": 0.06, "product": 0.1, "plan2explore": 1e-4}
@@ -117,7 +118,7 @@ class FavouringReplaySettings(ReplaySettings):
 
 
 class DreamerSettings(ReplayedSettings):
-    gamma: float = setting(0.999, "The discount", gt=0, le=1)
+    gamma: float = setting(0.999, "The discount; auto is 0.98 on Atari, and 0.99 elsewhere", gt=0, le=1)
     init_from: str = setting("", "A run whose world model this one starts with; {seed} and {game} are filled in")
     init_replay: bool = setting(False, "Start with that run's replay too")
     eval: DreamerEvalSettings = DreamerEvalSettings()
@@ -130,6 +131,19 @@ class DreamerSettings(ReplayedSettings):
     @property
     def window(self) -> int:
         return self.train.length
+
+    @field_validator("gamma", mode="wrap")
+    @classmethod
+    def _read_auto_gamma(cls, value: Any, validate: Callable[[Any], float]) -> float:
+        return AUTO if value == "auto" else validate(value)
+
+    @field_serializer("gamma")
+    def _write_auto_gamma(self, gamma: float) -> float | str:
+        return "auto" if gamma == AUTO else gamma
+
+    def with_gamma_chosen(self, repeat: int) -> Self:
+        """A step that repeats its action for several frames looks further ahead, and is discounted more."""
+        return self.model_copy(update={"gamma": 0.98 if repeat > 1 else 0.99}) if self.gamma == AUTO else self
 
     @model_validator(mode="after")
     def _have_what_is_needed(self) -> Self:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_seriali
 from configs.errors import BadInput
 
 MAX_WORKERS = 4096
-AUTO = -1  # what workers="auto" reads as, until the learner starts and chooses
+AUTO = -1  # what "auto" reads as in a number's place, until the learner starts and chooses
 
 
 def setting(default: Any, meaning: str, *, adjustable: bool = False, **limits: Any) -> Any:

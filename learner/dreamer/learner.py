@@ -40,6 +40,7 @@ class DreamerLearner(Learner):
 
     def __init__(self, settings: DreamerSettings, task: Task, hardware: Hardware) -> None:
         super().__init__()
+        settings = settings.with_gamma_chosen(task.repeat)
         self.settings = train = settings.train
         self.policy = policy = DreamerPolicy(settings, task)
         if task.has_image and convolutions_for(settings.model, task) != settings.model.convolutions:

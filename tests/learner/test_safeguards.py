@@ -6,11 +6,13 @@ import torch
 from helpers import tiny
 from updates import learner_and_batch
 
+from actors.envs.task import find_task
 from actors.networks.autoencoder import outline
 from actors.networks.distributions import Categorical, TwoHot
 from actors.networks.scaling import DEVIATION, LARGEST_DEVIATION, StandardisedPixels
 from actors.policies.base import Steps
 from learner.running import ReturnSpread
+from tanken.algorithms import make_learner
 
 
 @pytest.mark.parametrize("value", [0.0, 0.3, -0.01, -77.7, 3e5])
@@ -160,3 +162,12 @@ def test_evaluation_samples_unless_it_is_told_to_take_the_mode(changes, choices)
     learner, batch = learner_and_batch("dreamer-small", windows=100, **changes)
     actions, _ = learner.policy.act(learner.policy.initial(100), Steps.of(batch.rows[0]), evaluating=True)
     assert len(actions.unique()) == choices
+
+
+@pytest.mark.parametrize(
+    ("game", "given", "gamma"), [("Pong", "auto", 0.98), ("CartPole-v1", "auto", 0.99), ("Pong", 0.9, 0.9)]
+)
+def test_gamma_auto_suits_the_length_of_a_step(game, given, gamma):
+    settings = tiny("dreamer-small", game=game, gamma=given)
+    assert make_learner(settings, find_task(settings)).world.gamma == gamma
+    assert settings.model_dump()["gamma"] == given
