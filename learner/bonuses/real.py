@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from actors.envs.task import Task
 from actors.networks.layers import mlp
+from actors.networks.scaling import DEVIATION
 from configs.dreamer import ModelSettings
 from learner.dreamer.world_model import Replayed
 
@@ -46,6 +47,8 @@ class ObservationNovelty(RealBonus):
         inputs = math.prod(self.sides) * channels + task.vector_size
         self.predictor = mlp(inputs, [size.units] * 2, OUTPUTS, "layer")
         self.target = mlp(inputs, [size.units], OUTPUTS, "layer").requires_grad_(False)
+        for network in (self.predictor, self.target):  # or the norm would blow up any flicker around the usual picture
+            nn.init.normal_(network[0].get_parameter("bias"), std=DEVIATION)
 
     def forward(self, replayed: Replayed) -> Tensor:
         """In float32, since the errors become smaller than bfloat16's rounding."""
