@@ -55,6 +55,11 @@ def dump(settings: Settings) -> str:
     return tomli_w.dumps(settings.model_dump())
 
 
+def show(value: Any) -> str:
+    """A setting's value, as people write it."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def parse_overrides(words: Iterable[str]) -> Values:
     """Reads `key=value` words. A value is TOML, or else plain text. `check` decides for a `Word`, by its setting."""
     overrides = {}

@@ -16,7 +16,15 @@ State = dict[str, Any]
 
 # The value that a setting had in runs from before it existed.
 FORMER_VALUES: dict[str, dict[str, Any]] = {
-    "all": {"env.kwargs": {}, "env.wrappers": [], "env.mode": -1, "env.difficulty": -1},
+    "all": {
+        "env.kwargs": {},
+        "env.wrappers": [],
+        "env.mode": -1,
+        "env.difficulty": -1,
+        "on_metrics": "",
+        "wandb": "",
+        "mlflow": "",
+    },
     "dreamer": {
         "replay.recent": 0.0,
         "replay.rewarded": 0.0,

@@ -1,8 +1,9 @@
 """A study: methods x games x seeds, from one TOML file."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import product
+from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from configs.bonus import is_users_kind
 from configs.errors import BadInput, suggest
-from configs.load import Values, Word, adjust, flatten, load, read_toml
+from configs.load import Values, Word, adjust, flatten, load, read_toml, show
 from configs.paths import absolute
 from configs.settings import Settings
 
@@ -33,7 +34,7 @@ class Trial(NamedTuple):
 class Study(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    methods: dict[str, dict[str, Any]] = Field(min_length=1)  # each has a preset, and settings of its own
+    methods: dict[str, dict[str, Any]] = Field(min_length=1)  # each has a preset, settings and perhaps a sweep
     games: list[str | dict[str, Any]] = Field(min_length=1)  # a table has a game, and settings of its own
     seeds: int = Field(3, ge=1, le=MAX_RUNS)
     settings: dict[str, Any] = {}  # for every method that has them
@@ -43,22 +44,30 @@ class Study(BaseModel):
 
     def trials(self, overrides: Values) -> list[Trial]:
         """Seed by seed, so that an unfinished study already compares every method."""
-        if (count := len(self.methods) * len(self.games) * self.seeds) > MAX_RUNS:
+        sweeps = {name: _sweep(name, method) for name, method in self.methods.items()}
+        methods = sum(prod(map(len, sweep.values())) for sweep in sweeps.values())
+        if (count := methods * len(self.games) * self.seeds) > MAX_RUNS:
             raise BadInput(f"The study has {count:,} runs, and the limit is {MAX_RUNS:,}. Split it.")
         games = [flatten({"game": game} if isinstance(game, str) else game) for game in self.games]
         shared = flatten(self.settings)
         for name in overrides.keys() - {"game"}:
             if any(name in game for game in games):
                 raise BadInput(f"The study varies {name} between its games. To change that, edit a copy of its file.")
+        for name, sweep in sweeps.items():
+            if fixed := sweep.keys() & {key for table in (overrides, *games) for key, _ in _leaves(table)}:
+                raise BadInput(f"The method {name} sweeps {min(fixed)}, so no game or override can set it.")
         cells: dict[Path, Settings] = {}
-        for game, (name, method) in product(games, self.methods.items()):
+        taken = set()
+        grid = [point for name, method in self.methods.items() for point in _grid(name, method, sweeps[name])]
+        for game, (name, method) in product(games, grid):
             path = Path(
                 _folder_name("_".join(str(v) if k == "game" else f"{k}={v}" for k, v in game.items())),
                 _folder_name(name),
             )
-            if str(path).lower() in map(str.lower, map(str, cells)):
+            if str(path).lower() in taken:
                 raise BadInput(f"Two cells of the study would share the folder {path}. Rename or drop one.")
-            cells[path] = self._settings(name, flatten(method) | game, shared, overrides)
+            taken.add(str(path).lower())
+            cells[path] = self._settings(name, method | game, shared, overrides)
         known = {entry.name for settings in cells.values() for entry in settings.entries()}
         for name in shared | overrides:
             if name in ("seed", "game", "label"):
@@ -119,6 +128,35 @@ def load_study(source: str | Path, overrides: Mapping[str, Any]) -> tuple[Study,
         study.games = [condition | {"game": game} for game in games for condition in conditions.values()]
     study.methods = {name: study.methods[name] for name in chosen or study.methods}
     return study, study.trials(values)
+
+
+def _leaves(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """By dotted name. Unlike `flatten`, it goes on into `env.kwargs`."""
+    for key, value in table.items():
+        yield from _leaves(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(prefix + key, value)]
+
+
+def _sweep(name: str, method: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """The values of each setting that a method sweeps."""
+    own = dict(_leaves(method))
+    sweep = {key.removeprefix("sweep."): values for key, values in own.items() if key.partition(".")[0] == "sweep"}
+    for key, values in sweep.items():
+        if key == "sweep" or not (isinstance(values, list) and values):
+            raise BadInput(f"Method {name}: a sweep lists a setting's values, as in sweep.bonus.scale = [0.01, 0.1].")
+        if key in ("seed", "game", "label"):
+            raise BadInput(f"Method {name}: a study sets each run's {key}, so it cannot be swept.")
+        if key in own:
+            raise BadInput(f"Method {name} both sets and sweeps {key}. Drop one.")
+    return sweep
+
+
+def _grid(name: str, method: Mapping[str, Any], sweep: dict[str, list[Any]]) -> Iterator[tuple[str, Values]]:
+    """A method for each combination of the swept values, such as `mine (bonus.scale=0.1)`."""
+    fixed = {key: value for key, value in method.items() if key.partition(".")[0] != "sweep"}
+    for values in product(*sweep.values()):
+        point = dict(zip(sweep, values, strict=True))
+        text = ", ".join(f"{key}={show(value)}" for key, value in point.items())
+        yield f"{name} ({text})" if point else name, flatten(fixed | point)
 
 
 def _names(value: Any) -> list[str]:

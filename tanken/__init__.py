@@ -5,7 +5,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from tanken.api import evaluate, load, report, results, resume, study, train
+from tanken.api import curves, episodes, evaluate, evaluate_all, load, report, results, resume, settings, study, train
 
 if TYPE_CHECKING:
     from configs.errors import BadInput, RunFailed
@@ -23,11 +23,15 @@ __all__ = [
     "LatentBonus",
     "RunFailed",
     "Transitions",
+    "curves",
+    "episodes",
     "evaluate",
+    "evaluate_all",
     "load",
     "report",
     "results",
     "resume",
+    "settings",
     "study",
     "train",
 ]

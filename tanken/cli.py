@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -98,10 +99,12 @@ def submit(
     from tanken.algorithms import check_users_bonus
     from tanken.bundle import choose_files
     from tanken.jobs import Jobs
+    from tanken.training.hooks import users_hooks
 
     settings = load(source, parse_overrides(overrides or []))
     with guarded():  # so that the user's code leaves us in this folder
         check_users_bonus(settings, find_task(settings))
+        users_hooks(settings)
     files = choose_files(settings, include or [])
     jobs = Jobs(ray)
     job = jobs.submit(settings, out, files.sent)
@@ -139,7 +142,9 @@ def stop(run: Folder, ray: Dashboard = None) -> None:
 
 @command("eval")
 def evaluate(
-    run: Folder,
+    words: Annotated[
+        list[str], typer.Argument(metavar="RUN... [env.KEY=VALUE]...", help="Runs or folders of runs, and settings.")
+    ],
     episodes: Annotated[int, typer.Option(metavar="N")] = 10,
     seed: Annotated[int, typer.Option(metavar="S")] = 0,
     policy: Annotated[
@@ -153,17 +158,32 @@ def evaluate(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Play whole episodes from a checkpoint."""
+    """Play whole episodes from a checkpoint of each run."""
     print_json = reserve_stdout() if as_json else None
-    result = api.evaluate(run, episodes, seed, policy, checkpoint, video, mode)
-    if print_json:
-        print_json(result)
-        return
-    interval = " (95% interval {:,.2f} to {:,.2f})".format(*result["interval"]) if result["interval"] else ""
-    print(f"The {policy} policy at {result['frames']:,} {result['unit']} scores {result['mean']:,.2f}{interval}.")
-    print("Scores:", *(f"{score:.10g}" for score in result["scores"]))
-    if result["truncated"]:
-        print(f"{result['truncated']} of the episodes ended at the time limit.")
+    from configs.load import parse_overrides
+
+    runs = [word for word in words if not re.match(r"[\w.]+=", word) or Path(word).is_dir()]
+    overrides = parse_overrides(word for word in words if word not in runs)
+    if not runs:
+        raise BadInput("Give a run folder to evaluate.")
+    is_one = len(runs) == 1 and RunFolder(runs[0]).holds_run
+    if video and not is_one:
+        raise BadInput("A video is of one run. Give that run's own folder.")
+    from tanken.evaluation import many, scoring
+    from tanken.evaluation.agent import Agent
+
+    def load(run: str | Path) -> Agent:
+        return Agent(run, policy, checkpoint, mode, overrides)
+
+    if is_one:
+        video = video and absolute(video)
+        result = scoring.evaluate(load(runs[0]), episodes, seed, video)
+        (print_json or scoring.print_result)(result)
+    elif print_json:
+        results = list(many.evaluate_each(runs, load, episodes, seed))
+        print_json({"runs": results, "methods": many.summarise_seeds(results)})
+    else:
+        many.print_results(many.evaluate_each(runs, load, episodes, seed))
 
 
 @command()
@@ -207,10 +227,21 @@ def study(
 def report(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs, or folders that hold them.")],
     out: Annotated[Path, typer.Option(metavar="FILE.html")],
+    at: Annotated[
+        float | None, typer.Option(metavar="FRAMES", help="Compare here; else where all runs were last evaluated.")
+    ] = None,
+    methods: Annotated[
+        list[str] | None,
+        typer.Option("--method", metavar="NAME[=NEW]", help="Show this one, in this order. Repeat it."),
+    ] = None,
+    metrics: Annotated[
+        list[str] | None, typer.Option("--metric", metavar="NAME", help="Plot this too, such as loss/kl. Repeat it.")
+    ] = None,
+    by: Annotated[str, typer.Option(metavar="frames|time", help="The curves' axis.")] = "frames",
     smooth: Annotated[bool, typer.Option("--smooth", help="The papers' 9-point moving average.")] = False,
 ) -> None:
-    """Compare runs in one HTML file, with CSV tables and PDF figures beside it."""
-    exports = api.report(*folders, out=out, smooth=smooth)
+    """Compare runs in one HTML file, with its data, tables and figures in files beside it."""
+    exports = api.report(*folders, out=out, at=at, methods=methods, metrics=metrics or (), by=by, smooth=smooth)
     print(f"Wrote {out}, and its tables and figures to {exports}")
 
 

@@ -6,14 +6,16 @@ It holds no absolute path, so it may be moved. This module stays light, so that 
 import fcntl
 import hashlib
 import json
+import os
 import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from configs.changes import Change
 from configs.errors import BadInput
 from configs.migrations import FORMAT, upgrade_settings
 from configs.paths import absolute, write_whole
@@ -25,6 +27,8 @@ class RunFolder:
         self.config = self.path / "config.toml"
         self.metrics = self.path / "metrics.jsonl"
         self.episodes = self.path / "episodes.jsonl"
+        self.changes = self.path / "changes.jsonl"
+        self.provenance = self.path / "provenance.jsonl"
         self.checkpoints = self.path / "checkpoints"
         self.replay = self.path / "replay"
         self.places = self.path / "places.json"
@@ -47,6 +51,9 @@ class RunFolder:
     def first_settings(self) -> dict[str, Any]:
         """Those with which the run began, by dotted name."""
         return upgrade_settings(self._read(self._identity)["settings"])
+
+    def read_changes(self) -> list[Change]:
+        return [Change(**row) for row in read_rows(self.changes)]
 
     def check_unused(self) -> None:
         if re.search("[\udc80-\udcff]", str(self.path.resolve())):  # Python's stand-ins for bytes that it cannot decode
@@ -134,11 +141,32 @@ class RunFolder:
             raise BadInput(f"{path} is damaged ({error}). Restore it from a copy.") from None
 
 
+def find_runs(paths: Iterable[str | Path]) -> list[RunFolder]:
+    """Every run in or below the folders, each once."""
+    runs: dict[Path, RunFolder] = {}
+    for path in paths:
+        if not (found := list(_runs_below(absolute(path)))):
+            raise BadInput(f"There is no run in {path}. Give a run folder, or a folder that holds some.")
+        for folder in found:
+            runs.setdefault(folder.path.resolve(), folder)
+    return list(runs.values())
+
+
+def _runs_below(root: Path) -> Iterator[RunFolder]:
+    for place, subfolders, _ in os.walk(root, followlinks=True):
+        subfolders.sort()
+        if (folder := RunFolder(place)).holds_run:
+            subfolders.clear()
+            yield folder
+
+
 def read_rows(path: Path) -> list[dict[str, Any]]:
     """The rows of a file of JSON lines, without a last one that is still being written."""
+    from pydantic_core import from_json  # three times as fast as json, which counts in a large report
+
     lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     try:
-        return json.loads(b"[" + b",".join(line for line in lines if line.strip()) + b"]")
+        return from_json(b"[" + b",".join(line for line in lines if line.strip()) + b"]")
     except ValueError:
         raise BadInput(f"{path} is damaged: each line must be one JSON object. Restore it from a copy.") from None
 

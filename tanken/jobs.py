@@ -1,5 +1,6 @@
 """Speaks to a Ray cluster through its Jobs API, from a machine that has only the dashboard's address and token."""
 
+import json
 import logging
 import secrets
 import shlex
@@ -18,6 +19,7 @@ from configs.load import dump
 from configs.settings import Settings
 from tanken.bundle import bundle
 from tanken.control import STOP_PATIENCE
+from tanken.provenance import SUBMITTED, describe_code
 
 SETTINGS_FILE = "tanken-settings.toml"
 ANSWER_PATIENCE = STOP_PATIENCE + 60  # seconds
@@ -48,7 +50,8 @@ class Jobs:
             )
         has_gpu = any(node.resources_total.get("GPU") for node in self.nodes)
         wants_gpu = settings.device.startswith("cuda") or (settings.device == "auto" and has_gpu)
-        with bundle(files, {SETTINGS_FILE: dump(settings)}) as code:
+        texts = {SETTINGS_FILE: dump(settings), SUBMITTED: json.dumps(describe_code(Path.cwd()))}
+        with bundle(files, texts) as code:
             words = ["train", SETTINGS_FILE, "--out", out, "--ray", "auto", "--resume"]
             return self._start(words, code, metadata={"tanken_run": out}, entrypoint_num_gpus=int(wants_gpu) or None)
 

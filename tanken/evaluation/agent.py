@@ -22,7 +22,12 @@ class Agent:
     """`task` is the policy that is evaluated, and `explore` the one that collects, acting as it does then."""
 
     def __init__(
-        self, run: str | Path, policy: str = "task", checkpoint: str | None = None, mode: bool | None = None
+        self,
+        run: str | Path,
+        policy: str = "task",
+        checkpoint: str | None = None,
+        mode: bool | None = None,
+        overrides: Mapping[str, Any] | None = None,
     ) -> None:
         if policy not in ("task", "explore"):
             raise BadInput(f"There is no policy '{policy}'. Choose task or explore.")
@@ -33,6 +38,8 @@ class Agent:
         if mode is not None:
             self.settings = adjust(self.settings, {"eval.mode": mode})
         self.task = find_task(self.settings)
+        if overrides:
+            self._change_environment(overrides)
         self.checkpoint, saved = checkpoints.load_newest(candidates, "learner", "progress")
         self._saved, self.frames = saved["learner"], saved["progress"]["frames"]
         with torch.random.fork_rng(devices=[]):
@@ -40,6 +47,15 @@ class Agent:
         self.load_into(self.policy, "policy.")
         self.policy.version = self._saved["_extra_state"]
         self.reset()
+
+    def _change_environment(self, overrides: Mapping[str, Any]) -> None:
+        if others := [name for name in overrides if not name.startswith("env.")]:
+            raise BadInput(f"{others[0]} cannot change in an evaluation. Only env. settings can, such as env.sticky=0.")
+        trained, self.settings = self.task, adjust(self.settings, overrides)
+        self.task = find_task(self.settings)
+        if (self.task.row, self.task.action_space) != (trained.row, trained.action_space):
+            names = " and ".join(overrides)
+            raise BadInput(f"With {names}, the observations or actions are not those that the policy was trained on.")
 
     def load_into(self, module: torch.nn.Module, prefix: str = "") -> None:
         """Gives the learner, or its part under `prefix`, the checkpoint's state."""

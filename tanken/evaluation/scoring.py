@@ -44,3 +44,15 @@ def evaluate(agent: Agent, episodes: int, seed: int, video: Path | None) -> dict
         "unit": agent.task.unit,
         "checkpoint": agent.checkpoint.name,
     }
+
+
+def describe_mean(result: dict[str, Any]) -> str:
+    ends = " (95% interval {:,.2f} to {:,.2f})".format(*result["interval"]) if result["interval"] else ""
+    return f"{result['mean']:,.2f}{ends}"
+
+
+def print_result(result: dict[str, Any]) -> None:
+    print(f"The {result['policy']} policy at {result['frames']:,} {result['unit']} scores {describe_mean(result)}.")
+    print("Scores:", *(f"{score:.10g}" for score in result["scores"]))
+    if result["truncated"]:
+        print(f"{result['truncated']} of the episodes ended at the time limit.")

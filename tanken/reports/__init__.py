@@ -1,1 +1,1 @@
-"""`tanken report`: one HTML file that opens offline, with its tables as CSV and its figures as PDF beside it."""
+"""`tanken report`: one HTML file that opens offline, with its tables, data and figures in files beside it."""

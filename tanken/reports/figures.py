@@ -1,110 +1,112 @@
-"""The report's curves and maps. The page and the exported files show the same figures."""
+"""Figures of curves: one task's, and the grid of all.
 
-from typing import Any, NamedTuple
+A figure is laid out by hand, since matplotlib's layout would take most of a report's time. It holds the plain and the
+smoothed curves, and the page and the PDF each hide some by their `gid`.
+"""
 
-import matplotlib
+from math import ceil, sqrt
+from typing import Any
+
 import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from tanken.reports.published import SCORES
-from tanken.reports.runs import Record, grouped
-from tanken.stats import moving_average
+from tanken.reports.curves import Curves, over_seeds
+from tanken.reports.published import MARKERS, SCORES
+from tanken.reports.style import WIDTH, Styles, add_legend, wrapped
 
-POINTS = 100
-STYLE: Any = {"text.parse_math": False, "svg.fonttype": "none", "pdf.fonttype": 42, "font.size": 9}
-COLOURS = [matplotlib.colormaps["tab20"](i) for i in (*range(0, 20, 2), *range(1, 20, 2))]
-PYRAMID = [(row, column) for row in range(4) for column in range(3 - row, 6 + row)]  # Montezuma's rooms, by number
-
-
-class Curves(NamedTuple):
-    """One quantity on one task, on a grid of frames that all its runs share."""
-
-    frames: np.ndarray
-    methods: dict[str, np.ndarray]  # [seeds, points], NaN where a run has nothing
-
-    @classmethod
-    def of(cls, records: list[Record], name: str) -> "Curves":
-        """Frames fall into 100 bins. Each bin that has anything gives a point, at the mean of its frames."""
-        records = [record for record in records if name in record.series]
-        frames = np.concatenate([record.series[name][0] for record in records])
-        width = frames.max() / POINTS
-        bins, centres = _binned(width, frames, frames, np.ones_like(frames))
-
-        def on_grid(record: Record) -> np.ndarray:
-            """Gaps are bridged, and nothing is made up beyond the run's ends."""
-            return np.interp(bins, *_binned(width, *record.series[name]), left=np.nan, right=np.nan)
-
-        return cls(centres, {m: np.array(list(map(on_grid, runs))) for m, runs in grouped(records, "method").items()})
-
-    def smoothed(self) -> "Curves":
-        return self._replace(
-            methods={m: np.apply_along_axis(moving_average, 1, runs) for m, runs in self.methods.items()}
-        )
+FEW_POINTS = 12  # a curve of fewer shows them
+GRID_COLUMNS = 6
+LAST_STRETCH = 0.95  # of a curve: seeds' last episodes never end at quite the same frame
+DROPPED = "a seed ends; the rest are dotted"
 
 
-def _binned(width: float, frames: np.ndarray, values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The bins that hold something, and the weighted mean in each."""
-    bins, members = np.unique(np.rint(frames / width), return_inverse=True)
-    return bins, np.bincount(members, values * weights) / np.bincount(members, weights)
-
-
-def over_seeds(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean, the standard deviation and the number of the seeds that reach each point."""
-    masked = np.ma.masked_invalid(runs)
-    return masked.mean(0).filled(np.nan), masked.std(0, ddof=1).filled(np.nan), masked.count(0)
-
-
-def curves_figure(curves: Curves, name: str, records: list[Record], colours: dict[str, Any], seeds: bool) -> Figure:
-    figure = Figure(figsize=(6.4, 3.1), layout="constrained")
-    axes, legend = figure.subplots(), {}
-    for number, (method, runs) in enumerate(curves.methods.items()):
-        mean, deviation, _ = over_seeds(runs)
-        few = "o" if np.isfinite(mean).sum() < 12 else ""
-        (legend[f"{method} ({len(runs)})"],) = axes.plot(curves.frames, mean, color=colours[method], marker=few, ms=3)
-        axes.fill_between(curves.frames, mean - deviation, mean + deviation, color=colours[method], alpha=0.15, lw=0)
-        for seed, run in enumerate(runs if seeds else []):
-            axes.plot(curves.frames, run, color=colours[method], lw=0.6, alpha=0.7, gid=f"seed-{number}-{seed}")
-    if name == "noisy share":
-        for chance in {record.series["chance"][1, 0] for record in records if "chance" in record.series}:
-            legend[f"chance, {chance:.1%}"] = axes.axhline(chance, color="grey", ls="--", lw=1)
-    for (agent, points), marker in zip(SCORES.get(records[0].task, {}).items(), "^vsD", strict=False):
-        reached = {frames: score for frames, score in points.items() if frames <= 1.02 * curves.frames[-1]}
-        if name == "task score" and reached:
-            (legend[f"{agent}, published"],) = axes.plot(
-                *zip(*reached.items(), strict=True), marker, color="k", mfc="w"
-            )
-    axes.set(xlabel=records[0].unit, ylabel=name, xlim=(0, 1.02 * curves.frames[-1]))
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
-    figure.legend(list(legend.values()), list(legend), loc="outside right upper", frameon=False, fontsize=8)
-    return figure
-
-
-def map_figure(method: str, records: list[Record]) -> Figure:
-    """Where in Montezuma's pyramid the seeds have been, in cells of 4x4 pixels."""
-    width, height = 40, 36  # of a room; the player's y rises from 112 to 255
-    visits = np.zeros((4 * height, 9 * width))
-    for record in records:
-        for room, x, y in record.places:
-            if room < len(PYRAMID):
-                row, column = PYRAMID[room]
-                visits[row * height + min(63 - y, height - 1), column * width + min(x, width - 1)] += 1
-    figure = Figure(figsize=(6.4, 2.9), layout="constrained")
+def curves_figure(curves: Curves, styles: Styles) -> Figure:
+    figure = Figure(figsize=(WIDTH, 2.9))
     axes = figure.subplots()
-    image = axes.imshow(np.ma.masked_equal(visits, 0), "viridis_r", vmin=0, vmax=len(records), interpolation="none")
-    for room, (row, column) in enumerate(PYRAMID):
-        left, top = column * width - 0.5, row * height - 0.5
-        axes.fill(
-            [left, left + width, left + width, left],
-            [top, top, top + height, top + height],
-            fill=False,
-            ec="0.8",
-            lw=0.6,
-        )
-        axes.text(left + 1, top + 6, str(room), color="0.6", fontsize=6)
-    axes.set_title(f"{method}: visited positions", fontsize=9)
-    axes.set_axis_off()
-    figure.colorbar(image, label="seeds", shrink=0.7, ticks=range(len(records) + 1))
+    notes = _draw(axes, curves, styles)
+    axes.set(xlabel=_axis_name(curves), ylabel=wrapped(curves.quantity, 32))
+    methods = {f"{method} ({len(seeds)})": Line2D([], [], **styles[method]) for method, seeds in curves.methods.items()}
+    _lay_out(figure, methods | notes, left=0.85, top=0.2, bottom=0.5)
     return figure
+
+
+def grid_figure(tasks: list[Curves], styles: Styles) -> Figure:
+    """One quantity on every task, with one legend."""
+    columns = len(tasks) if len(tasks) <= 3 else min(GRID_COLUMNS, ceil(sqrt(len(tasks))))
+    rows, width = ceil(len(tasks) / columns), max(WIDTH, 2.1 * columns)
+    titles = [wrapped(curves.task, int(10 * width / columns)) for curves in tasks]
+    title_height = 0.12 + 0.15 * max(title.count("\n") + 1 for title in titles)
+    figure = Figure(figsize=(width, 0.25 + rows * (1.45 + title_height)))
+    notes: dict[str, Artist] = {}
+    grid = figure.add_gridspec(rows, columns)
+    for place, (curves, title) in enumerate(zip(tasks, titles, strict=True)):
+        axes = figure.add_subplot(grid[place])
+        notes |= _draw(axes, curves, styles)
+        axes.set_title(title, y=1)  # a given place spares the search for one
+        axes.set_xlabel(_axis_name(curves) if place >= len(tasks) - columns else "", fontsize=8, labelpad=2)
+        axes.set_ylabel(wrapped(curves.quantity, 20) if place % columns == 0 else "", fontsize=8, labelpad=2)
+        axes.tick_params(labelsize=7, pad=2)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+    drawn = {method for curves in tasks for method in curves.methods}
+    methods = {method: Line2D([], [], **style) for method, style in styles.items() if method in drawn}
+    _lay_out(figure, methods | notes, left=0.85, top=title_height, bottom=0.45)
+    figure.subplots_adjust(wspace=0.7 / (width / columns - 0.6), hspace=(0.3 + title_height) / 1.15)
+    return figure
+
+
+def _lay_out(figure: Figure, legend: dict[str, Any], left: float, top: float, bottom: float) -> None:
+    """The margins are in inches."""
+    bottom += add_legend(figure, legend)
+    width, height = figure.get_size_inches()
+    figure.subplots_adjust(left / width, bottom / height, 1 - 0.25 / width, 1 - top / height)
+
+
+def _axis_name(curves: Curves) -> str:
+    return "seconds" if curves.axis == "seconds" else curves.runs[0].unit
+
+
+def _draw(axes: Axes, curves: Curves, styles: Styles) -> dict[str, Artist]:
+    """Returns the legend's entries for all but the methods."""
+    notes: dict[str, Artist] = {}
+    for version, shown in {"plain": curves, "smoothed": curves.smoothed()}.items():
+        for method, seeds in shown.methods.items():
+            if _draw_mean(axes, curves.x, seeds, styles[method], version):
+                notes[DROPPED] = Line2D([], [], color="grey", ls=":", marker="x", ms=5)
+            lines, colour = [np.column_stack([curves.x, seed]) for seed in seeds], styles[method]["color"]
+            axes.add_collection(LineCollection(lines, color=colour, lw=0.6, alpha=0.7, gid=f"{version}-seeds"))
+    if curves.quantity == "noisy share":
+        for chance in sorted({run.series["chance"].values[0] for run in curves.runs if "chance" in run.series}):
+            notes[f"chance, {chance:.1%}"] = axes.axhline(chance, color="grey", ls="--", lw=1)
+    end = 1.02 * (curves.x[-1] or 1)
+    if (curves.quantity, curves.axis) == ("task score", "frames"):
+        for agent, points in SCORES.get(curves.task, {}).items():
+            if reached := [(frames, score) for frames, score in points.items() if frames <= end]:
+                (marks,) = axes.plot(*np.array(reached).T, MARKERS[agent], color="k", mfc="none", ms=5)
+                notes[f"{agent}, published"] = marks
+    axes.set_xlim(0, end)
+    axes.xaxis.set_major_formatter(EngFormatter(sep="") if end > 10 else "{x:g}")
+    return notes
+
+
+def _draw_mean(axes: Axes, x: np.ndarray, seeds: np.ndarray, style: dict[str, Any], gid: str) -> bool:
+    """The line breaks wherever the number of seeds changes, so that no jump is drawn. Returns whether one ended."""
+    mean, deviation, counts = over_seeds(seeds)
+    reached = np.flatnonzero(counts)
+    has_ended, marker = False, "o" if len(reached) < FEW_POINTS else ""
+    for part in np.split(reached, np.flatnonzero(np.diff(counts[reached])) + 1):
+        last = part[-1]
+        line = style | {"ls": ":"} if counts[last] < counts.max() else style
+        axes.plot(x[part], mean[part], **line, marker=marker, ms=3, lw=1.3, gid=gid)
+        if counts[last] > 1:
+            low, high = (mean - deviation)[part], (mean + deviation)[part]
+            axes.fill_between(x[part], low, high, color=style["color"], alpha=0.15, lw=0, gid=gid)
+        if x[last] < LAST_STRETCH * x[reached[-1]] and counts[last + 1] < counts[last]:
+            axes.plot(x[last], mean[last], "x", color=style["color"], ms=5, gid=gid)
+            has_ended = True
+    return has_ended

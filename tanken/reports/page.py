@@ -1,149 +1,113 @@
 """Puts the report together."""
 
-import csv
-import io
-import re
-import zlib
-from collections.abc import Iterable
-from itertools import cycle
+import logging
+from collections import defaultdict
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import jinja2
-import matplotlib
-from markupsafe import Markup
-from matplotlib.figure import Figure
 
-from configs.errors import BadInput
-from configs.paths import absolute, replacing, write_whole
-from tanken.reports.figures import COLOURS, STYLE, Curves, curves_figure, map_figure, over_seeds
+from configs.paths import write_whole
+from tanken.reports import charts, summaries
+from tanken.reports.comparison import Comparison
+from tanken.reports.curves import Curves
+from tanken.reports.exports import Exports
+from tanken.reports.figures import curves_figure, grid_figure
+from tanken.reports.maps import map_figure
 from tanken.reports.published import SOURCES, published_at
-from tanken.reports.runs import Record, differing, grouped, read_runs
-from tanken.stats import interval
+from tanken.reports.runs import Record, grouped
+from tanken.reports.series import Rows
+from tanken.reports.style import Styles, styled, styles_of
+from tanken.reports.suites import Suite, find_suites
+from tanken.reports.tables import Bold, number, span
 
-QUANTITIES = ("task score", "explore score", "noisy share", "rooms")
-MOST_INFOS = 24  # figures of a task
+log = logging.getLogger("tanken")
 
-
-class Section:
-    """The tables and figures of one task. Making it exports the figures."""
-
-    def __init__(self, runs: list[Record], colours: dict[str, Any], exports: Path, smooth: bool) -> None:
-        self.name, self.unit, self.final = runs[0].task, runs[0].unit, _final(runs)
-        self.published = published_at(self.name, max(run.frames for run in runs))  # only a plain game has any
-        self.plain: list[Markup] = []
-        self.smoothed: list[Markup] = []
-        self.maps: list[Markup] = []
-        self.points: list[dict[str, Any]] = []
-
-        def export(figure: Figure, name: str) -> None:
-            figure.savefig(pdf := io.BytesIO(), format="pdf")
-            with replacing(exports / (_file_name(f"{self.name} {name}") + ".pdf")) as partial:
-                partial.write_bytes(pdf.getvalue())
-
-        logged = {name for run in runs for name in run.series}
-        infos = sorted(name for name in logged if " info/" in name)[:MOST_INFOS]
-        for name in [*(name for name in QUANTITIES if name in logged), *infos]:
-            both = (curves := Curves.of(runs, name)), curves.smoothed()
-            for shown, version in zip((self.plain, self.smoothed), both, strict=True):
-                shown.append(_svg(curves_figure(version, name, runs, colours, seeds=True)))
-            export(curves_figure(both[smooth], name, runs, colours, seeds=False), name)
-            self.points += _points(self.name, name, both[smooth])
-        for number, (method, seeds) in enumerate(grouped(runs, "method").items(), 1):
-            if runs[0].game == "MontezumaRevenge" and any(seed.places for seed in seeds):
-                export(figure := map_figure(method, seeds), f"map {number}")
-                self.maps.append(_svg(figure))
+MOST_TASKS = 12  # a quantity that more tasks have is drawn only in its grid
 
 
-def write_report(paths: Iterable[str | Path], out: str | Path, smooth: bool = False) -> Path:
+def write_report(comparison: Comparison, out: Path, smooth: bool) -> Path:
     """Returns the folder of the exports. `smooth` applies to them, and is how the page opens."""
-    out = absolute(out)
-    if out.suffix.lower() != ".html":
-        raise BadInput(f"A report is an HTML file. Name it {out.stem}.html.")
-    records, exports = read_runs(paths), out.with_name(f"{out.stem}_files")
-    try:
-        exports.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise BadInput(f"Cannot write to {exports}: {error.strerror}. Choose another --out.") from None
-
-    colours = dict(zip(sorted({record.method for record in records}), cycle(COLOURS), strict=False))
-    with matplotlib.rc_context(STYLE):
-        tasks = [Section(runs, colours, exports, smooth) for runs in grouped(records, "task").values()]
-    _write_csv(exports / "final.csv", [row for task in tasks for row in task.final])
-    _write_csv(exports / "runs.csv", [record.row() for record in records])
-    _write_csv(exports / "curves.csv", [row for task in tasks for row in task.points])
-    template = jinja2.Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"), autoescape=True)
-    page = template.render(tasks=tasks, runs=records, settings=_settings(records), smooth=smooth, sources=SOURCES)
+    curves, suites = comparison.curves(), list(find_suites(comparison))
+    exports, styles = Exports(out.with_name(f"{out.stem}_files"), smooth), styles_of(comparison.methods)
+    data = _data(comparison, [each.smoothed() if smooth else each for each in curves], suites)
+    for name, rows in data.items():
+        exports.add_rows(name, rows)
+    by_quantity = defaultdict(list)
+    for each in curves:
+        by_quantity[each.quantity].append(each)
+    grids = {quantity: own for quantity, own in by_quantity.items() if len(own) > 1}
+    alone = [each for each in curves if len(by_quantity[each.quantity]) <= MOST_TASKS]
+    with styled():
+        tasks = [
+            _task(runs, comparison.budgets[task], data["final"], alone, styles, exports)
+            for task, runs in comparison.tasks.items()
+        ]
+        parts = {
+            "suites": [_suite(suite, styles, exports) for suite in suites],
+            "scores": exports.add_table("scores", summaries.scores_table(comparison, data["final"])),
+            "grids": [exports.add_figure(f"grid {name}", grid_figure(own, styles)) for name, own in grids.items()],
+            "tasks": tasks,
+            "settings": summaries.settings_table(comparison.records),
+            "changes": summaries.changes_table(data["changes"]),
+            "provenance": summaries.provenance_table(comparison.records),
+        }
+    templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+    templates.filters.update(number=number, span=span)
+    templates.tests["bold"] = lambda cell: isinstance(cell, Bold)
+    page = templates.get_template("page.html").render(parts, runs=data["runs"], smooth=smooth, sources=SOURCES)
+    exports.write()
     write_whole(out, page)
-    return exports
+    if held_back := [task["name"] for task in tasks if task["further"]]:
+        message = "Some runs went further than the budget that all have reached, on %s. --at chooses another."
+        log.warning(message, held_back[0] if len(held_back) == 1 else f"{len(held_back)} tasks")
+    return exports.folder
 
 
-def _final(runs: list[Record]) -> list[dict[str, Any]]:
-    """Each method's last scores, never its best, of the seeds that are within a tenth of its furthest."""
-    rows = []
-    for method, all_seeds in grouped(runs, "method").items():
-        seeds = [seed for seed in all_seeds if seed.frames >= 0.9 * max(other.frames for other in all_seeds)]
-        scores = [seed.last_scores["task"] for seed in seeds if "task" in seed.last_scores]
-        explored = [seed.last_scores["explore"] for seed in seeds if "explore" in seed.last_scores]
-        low, high = interval(scores) or (None, None)
-        rows.append(
-            {
-                "task": runs[0].task,
-                "method": method,
-                "seeds": len(scores),
-                "left_out": len(all_seeds) - len(scores),
-                "finished": all(seed.state == "finished" for seed in seeds),
-                "least_frames": min(seed.frames for seed in seeds),
-                "most_frames": max(seed.frames for seed in seeds),
-                "task_score": fmean(scores) if scores else None,
-                "low": low,
-                "high": high,
-                "explore_score": fmean(explored) if explored else None,
-                "first_rewards": "; ".join(f"{s.first_reward:,}" if s.first_reward else "none" for s in all_seeds),
-            }
-        )
-    return rows
+def _data(comparison: Comparison, curves: list[Curves], suites: list[Suite]) -> dict[str, Rows]:
+    """The rows of each CSV file."""
+    data = {
+        "final": comparison.final_rows(),
+        "runs": comparison.run_rows(),
+        "settings": comparison.settings_rows(),
+        "changes": comparison.change_rows(),
+        "curves": [row for each in curves for row in each.mean_rows()],
+        "seeds": [row for each in curves for row in each.seed_rows()],
+    }
+    if suites:
+        data["aggregates"] = [row for suite in suites for row in suite.aggregate_rows()]
+        data["profiles"] = [row for suite in suites for row in suite.profile_rows()]
+        data["improvement"] = [row for suite in suites for row in suite.improvement_rows()]
+    return data
 
 
-def _points(task: str, name: str, curves: Curves) -> list[dict[str, Any]]:
-    return [
-        {"task": task, "quantity": name, "method": method, "frames": round(frames), "mean": mean}
-        | {"deviation": deviation if seeds > 1 else None, "seeds": seeds}
-        for method, runs in curves.methods.items()
-        for frames, mean, deviation, seeds in zip(curves.frames, *over_seeds(runs), strict=True)
-        if seeds
-    ]
+def _suite(suite: Suite, styles: Styles, exports: Exports) -> dict[str, Any]:
+    tables = {"aggregates": summaries.aggregates_table(suite)}
+    figures = {"aggregates": charts.aggregates_figure(suite, styles), "profiles": charts.profile_figure(suite, styles)}
+    if suite.improvements:
+        tables["improvement"] = summaries.improvements_table(suite)
+        figures["improvement"] = charts.improvement_figure(suite, styles)
+    return {
+        "protocol": suite.protocol,
+        "tables": [exports.add_table(f"{name} {suite.protocol}", table) for name, table in tables.items()],
+        "figures": [exports.add_figure(f"{name} {suite.protocol}", figure) for name, figure in figures.items()],
+    }
 
 
-def _settings(records: list[Record]) -> dict[str, dict[str, list[str]]]:
-    """For each setting in which runs differ: its values, and the methods that have each."""
-    table: dict[str, dict[str, list[str]]] = {name: {} for name in differing(records) if name not in ("seed", "label")}
-    for record in records:
-        for name, value in record.values.items():
-            if name in table and record.method not in (methods := table[name].setdefault(str(value), [])):
-                methods.append(record.method)
-    return table
-
-
-def _file_name(text: str) -> str:
-    """A long one is cut, and told apart by a checksum."""
-    name = re.sub(r"[^\w.]+", "-", text)
-    return name if len(name.encode()) <= 200 else f"{name[:48]}-{zlib.crc32(text.encode()):08x}"
-
-
-def _svg(figure: Figure) -> Markup:
-    """matplotlib escapes the text in it."""
-    text = io.StringIO()
-    figure.savefig(text, format="svg", metadata={"Creator": None, "Date": None, "Format": None, "Type": None})
-    return Markup(text.getvalue()[text.getvalue().index("<svg") :])
-
-
-def _write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
-    """A spreadsheet would run text that begins like a formula, so that gets an apostrophe."""
-
-    def cell(value: Any) -> Any:
-        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
-
-    with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8-sig") as file:
-        csv.writer(file).writerows([*map(list, rows[:1]), *(map(cell, row.values()) for row in rows)])
+def _task(
+    runs: list[Record], budget: int, final: Rows, curves: list[Curves], styles: Styles, exports: Exports
+) -> dict[str, Any]:
+    name, own = str(runs[0].task), [each for each in curves if each.runs[0].task == runs[0].task]
+    figures = [exports.add_figure(f"{name} {each.quantity}", curves_figure(each, styles)) for each in own]
+    for method, seeds in grouped(runs, "method").items():
+        if runs[0].task.game == "MontezumaRevenge" and any(seed.places for seed in seeds):
+            figures.append(exports.add_figure(f"{name} map {method}", map_figure(method, seeds)))
+    return {
+        "name": name,
+        "unit": runs[0].unit,
+        "budget": budget,
+        "further": sum(run.frames > budget + run.slack(budget) for run in runs),
+        "final": [row for row in final if row["task"] == name],
+        "published": published_at(name, budget),
+        "figures": figures,
+    }

@@ -1,152 +1,158 @@
-"""Reads run folders, finished or not, and sorts them into methods on tasks."""
+"""Reads a run folder, finished or not."""
 
 import json
-import os
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from itertools import groupby
-from pathlib import Path
-from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from configs.errors import BadInput
-from configs.games import ROMS, find_layout, find_rom
-from configs.load import load
-from configs.paths import absolute
-from configs.settings import Settings
+from configs.changes import Change, affects_results, changes_between
+from configs.load import flatten, load
 from tanken.folder import RunFolder, read_rows
+from tanken.redaction import redact
+from tanken.reports.series import Rows, Series, read_logs
+from tanken.reports.tasks import TaskName, name_task, unit_of
 
-# These say where and how long a run trains, or which task it plays, and so never tell two methods apart.
-NOT_OF_THE_METHOD = (
-    *("game", "env.noisy_action", "env.reward_noise_variance", "seed", "label", "frames", "workers", "worker_"),
-    *("env.kwargs", "env.wrappers", "env.mode", "env.difficulty"),
-    *("device", "precision", "capture", "threads", "dashboard", "log_seconds", "eval.", "checkpoint.", "replay.max_gb"),
-)
+NEAR = 0.02  # of a budget
+OLDEST = 0.5  # of a budget: an evaluation before that says too little about it
+RECENT_EPISODES = 20
+ATARI_REPEAT = 4
+SHUT_OUT = {"Pong": -21}  # the score of a whole game without a reward above 0, where that is not 0
 
 
-@dataclass
+class Score(NamedTuple):
+    frames: int
+    value: float
+
+
+@dataclass(eq=False)
 class Record:
     folder: RunFolder
-    settings: Settings
+    values: dict[str, Any]  # the settings, without secrets; those that affect results are as the run began
+    changes: list[Change]
+    provenance: Rows
+    task: TaskName
+    unit: str  # what `frames` count
+    method: str
     state: str
     frames: int
-    series: dict[str, np.ndarray]  # frames, value and weight [3, points]
-    last_scores: dict[str, float]
+    series: dict[str, Series]
+    logged: dict[str, str]  # the quantity for each name that --metric takes
+    first_reward: int | None  # the frames by which a collected episode is known to have had a reward above 0
     places: list[list[int]]
-    method: str
-    unit: str  # what `frames` count
-    first_reward: int | None  # the frames by which a collected episode first scored above 0
 
     @property
-    def values(self) -> dict[str, Any]:
-        return {entry.name: entry.value for entry in self.settings.entries()}
+    def seed(self) -> int:
+        return self.values["seed"]
 
     @property
-    def game(self) -> str:
-        """In one spelling."""
-        if find_layout(self.settings.game, seed=0) is not None:
-            return "KeyMaze" + self.settings.game.lower().partition("maze")[2]
-        rom = self.unit == "frames" and find_rom(self.settings.game)
-        return next((title for title in ROMS if ROMS[title] == rom), self.settings.game)
+    def names(self) -> dict[str, Any]:
+        """The columns by which the rows of different files are joined."""
+        return {"task": str(self.task), "method": self.method, "seed": self.seed, "run": str(self.folder.path)}
 
     @property
-    def task(self) -> str:
-        env = self.settings.env
-        noise = f", reward noise {env.reward_noise_variance:g}" * bool(env.reward_noise_variance)
-        chosen = {name: getattr(env, name) for name in ("mode", "difficulty") if getattr(env, name) >= 0} | env.kwargs
-        variant = "".join(f", {name}={value}" for name, value in sorted(chosen.items()))
-        variant += "".join(f", {own}" for own in env.wrappers)
-        return self.game + variant + ", noisy action" * env.noisy_action + noise
+    def made_by(self) -> dict[str, str]:
+        """In short. A run that was resumed may have several of each."""
+        starts = {
+            "tanken": [f"{start['tanken'] or ''} {_commit(start['tanken_git'])}".strip() for start in self.provenance],
+            "commit": [_commit(start["git"]) for start in self.provenance],
+            "hardware": [start["gpu"] or start["cpu"] for start in self.provenance],
+        }
+        return {name: "; ".join(dict.fromkeys(filter(None, each))) for name, each in starts.items()}
 
-    def row(self) -> dict[str, Any]:
-        names = {"task": self.task, "method": self.method, "seed": self.settings.seed, "state": self.state}
-        scores = {f"{policy}_score": self.last_scores.get(policy) for policy in ("task", "explore")}
-        return (
-            names | {"frames": self.frames} | scores | {"run": str(self.folder.path), "first_reward": self.first_reward}
-        )
+    @property
+    def evaluated(self) -> np.ndarray:
+        """The frames of its evaluations."""
+        return np.unique(self.series["task score"].frames) if "task score" in self.series else np.zeros(0)
+
+    def slack(self, budget: float | np.ndarray) -> np.ndarray:
+        """How far from a budget an evaluation may be, and still count as made there."""
+        round_steps = self.values["chunk"] * self.values["envs_per_worker"]
+        return np.maximum(NEAR * budget, round_steps * (ATARI_REPEAT if self.unit == "frames" else 1))
+
+    def task_score(self, budget: int | None = None) -> Score | None:
+        """Of its last evaluation, or of that at a budget.
+
+        A run that went past the budget without one there has its last before, unless that is too old.
+        """
+        evaluated = self.evaluated
+        if budget is not None and len(evaluated):
+            nearest = evaluated[np.abs(evaluated - budget).argmin()]
+            if abs(nearest - budget) <= self.slack(budget):
+                evaluated = evaluated[evaluated == nearest]
+            else:
+                evaluated = evaluated[(OLDEST * budget <= evaluated) & (evaluated < budget) & (budget <= self.frames)]
+        if not len(evaluated):
+            return None
+        scores = self.series["task score"]
+        return Score(int(evaluated[-1]), float(scores.values[scores.frames == evaluated[-1]].mean()))
+
+    def explore_score(self, frames: int) -> float | None:
+        """Of the last episodes that it had collected by then."""
+        scores = self.series.get("explore score")
+        recent = scores.values[scores.frames <= frames][-RECENT_EPISODES:] if scores else np.zeros(0)
+        return float(recent.mean()) if len(recent) else None
+
+    def cut(self, budget: int) -> None:
+        """Forgets what came after a budget, and after the evaluation there."""
+        score = self.task_score(budget)
+        if (end := max(budget, score.frames if score else 0)) < self.frames:
+            self.frames, self.places = end, []  # places have no frames
+            self.series = {name: s.where(s.frames <= end) for name, s in self.series.items() if s.frames[0] <= end}
+            self.changes = [change for change in self.changes if (change.frames or 0) < end]
+            self.first_reward = self.first_reward if (self.first_reward or 0) <= end else None
 
 
-def read_runs(paths: Iterable[str | Path]) -> list[Record]:
-    """Every run in or below the folders. One that is there twice, as a copy, counts once."""
-    by_identity: dict[str, Record] = {}
-    for path in paths:
-        if not (found := [_read(folder) for folder in _find(absolute(path))]):
-            raise BadInput(f"There is no run in {path}. Give a run folder, or a folder that holds some.")
-        for record in found:
-            copies = record, by_identity.get(record.folder.identity, record)
-            by_identity[record.folder.identity] = max(copies, key=lambda copy: copy.frames)
-    records = list(by_identity.values())
-    _tell_apart(records)
-    return sorted(records, key=lambda record: (record.task, record.method, record.settings.seed))
+def read_run(folder: RunFolder, metrics: Collection[str] = ()) -> Record:
+    status, now = folder.status(), flatten(load(folder.config).model_dump())
+    began, changes = _history(folder, now)
+    values = redact(now | {name: value for name, value in began.items() if affects_results(name)})
+    task, kind = name_task(values, status["unit"]), values.get("bonus.kind", "none")
+    episodes = read_rows(folder.episodes)
+    logs = read_logs(episodes, read_rows(folder.metrics), metrics)
+    return Record(
+        folder=folder,
+        values=values,
+        changes=changes,
+        provenance=read_rows(folder.provenance),
+        task=task,
+        unit=unit_of(values["game"], status["unit"]),
+        method=values["label"] or values["algorithm"] + f" + {kind}" * (kind != "none"),
+        state=status["state"],
+        frames=status["frames"],
+        series=logs.series,
+        logged=logs.names,
+        first_reward=_first_reward(episodes, task.game),
+        places=json.loads(folder.places.read_text()) if folder.places.exists() else [],
+    )
 
 
-def grouped(records: list[Record], attribute: str) -> dict[str, list[Record]]:
+def grouped(records: Iterable[Record], attribute: str) -> dict[Any, list[Record]]:
     groups = defaultdict(list)
     for record in records:
         groups[getattr(record, attribute)].append(record)
-    return groups
+    return dict(groups)
 
 
-def differing(records: list[Record]) -> list[str]:
-    """The settings that have more than one value among the runs that have them."""
-    values = defaultdict(set)
-    for record in records:
-        for name, value in record.values.items():
-            values[name].add(str(value))
-    return [name for name, seen in values.items() if len(seen) > 1]
+def _commit(repository: dict[str, Any] | None) -> str:
+    return repository["commit"][:10] + " with changes" * bool(repository["changed"]) if repository else ""
 
 
-def _find(root: Path) -> Iterator[RunFolder]:
-    for place, subfolders, _ in os.walk(root, followlinks=True):
-        if (folder := RunFolder(place)).holds_run:
-            subfolders.clear()
-            yield folder
+def _history(folder: RunFolder, now: dict[str, Any]) -> tuple[dict[str, Any], list[Change]]:
+    """The settings with which training began, and the changes since. Older runs show only that something changed."""
+    recorded = folder.read_changes()
+    earliest = now | {change.setting: change.before for change in reversed(recorded)}
+    first = {name: value for name, value in folder.first_settings().items() if value != "auto" or name != "workers"}
+    unrecorded = changes_between(first, earliest)
+    before_training = {change.setting: change.after for change in recorded if change.frames == 0}
+    began = earliest | {change.setting: change.before for change in unrecorded} | before_training
+    return began, [change for change in unrecorded + recorded if change.frames != 0]
 
 
-def _read(folder: RunFolder) -> Record:
-    status, settings = folder.status(), load(folder.config)
-    episodes, metrics = read_rows(folder.episodes), read_rows(folder.metrics)
-    series, last = {}, {}
-    for policy in ("task", "explore"):
-        if played := [(row["frames"], row["score"], 1) for row in episodes if row["policy"] == policy]:
-            series[f"{policy} score"] = np.array(played).T
-            evaluation = next(groupby(reversed(played), key=lambda row: row[0]))[1]
-            last[policy] = fmean(row[1] for row in (evaluation if policy == "task" else played[-20:]))
-        for name in sorted({name for row in episodes for name in row if name.startswith("info/")}):
-            if told := [(row["frames"], row[name], 1) for row in episodes if row["policy"] == policy and name in row]:
-                series[f"{policy} {name}"] = np.array(told).T
-    steps = np.diff([0, *(row["steps"] for row in metrics)])
-    for name, key in {
-        "noisy share": "explore/noisy_share",
-        "chance": "explore/noisy_chance",
-        "rooms": "explore/rooms",
-    }.items():
-        if logged := [
-            (row["frames"], row[key], count) for row, count in zip(metrics, steps, strict=True) if key in row and count
-        ]:
-            series[name] = np.array(logged).T
-    places = json.loads(folder.places.read_text()) if folder.places.exists() else []
-    kind = getattr(getattr(settings, "bonus", None), "kind", "none")
-    method = settings.label or settings.algorithm + f" + {kind}" * (kind != "none")
-    first = next((row["frames"] for row in episodes if row["policy"] == "explore" and row["score"] > 0), None)
-    unit = status["unit"] if find_rom(settings.game) else "steps"  # format 1 does not say
-    return Record(folder, settings, status["state"], status["frames"], series, last, places, method, unit, first)
+def _first_reward(episodes: Rows, game: str) -> int | None:
+    def was_rewarded(row: dict[str, Any]) -> bool:
+        return row["score"] > (0 if row.get("truncated") else SHUT_OUT.get(game, 0))
 
-
-def _tell_apart(records: list[Record]) -> None:
-    """Runs are seeds of one method only if nothing else differs. Others get what differs added to their name."""
-    for on_task in grouped(records, "task").values():
-        for namesakes in grouped(on_task, "method").values():
-            if names := [name for name in differing(namesakes) if not name.startswith(NOT_OF_THE_METHOD)]:
-                variants: dict[str, int] = {}
-                for record in namesakes:
-                    text = ", ".join(f"{name}={record.values.get(name)}" for name in names)
-                    number = variants.setdefault(text, len(variants) + 1)
-                    record.method += f" ({text})" if len(names) <= 3 else f" (variant {number})"
-        seen: Counter[tuple[str, int]] = Counter()
-        for record in sorted(on_task, key=lambda record: -record.frames):  # a seed that was run twice is still one seed
-            seen[key := (record.method, record.settings.seed)] += 1
-            record.method += f" (repeat {seen[key] - 1})" * (seen[key] > 1)
+    return next((row["frames"] for row in episodes if row["policy"] == "explore" and was_rewarded(row)), None)

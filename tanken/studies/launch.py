@@ -5,14 +5,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
+from configs.changes import affects_results, changes_between
 from configs.errors import BadInput, RunFailed
-from configs.load import flatten, load
+from configs.load import flatten, load, show
 from configs.replay import ReplayedSettings
 from configs.study import Study, Trial
 from tanken.folder import RunFolder
 from tanken.guard import guarded
 from tanken.training.display import printing
+from tanken.training.hooks import users_hooks
 from tanken.training.stopping import Stop
+from tanken.training.trackers import check_trackers
 
 log = logging.getLogger("tanken")
 
@@ -23,10 +26,21 @@ def state(trial: Trial, out: Path) -> str:
     if not folder.holds_run:
         folder.check_unused()
         return "new"
+    stored = flatten(load(folder.config).model_dump())
+    if stored["envs_per_worker"] == 1 and folder.first_settings()["envs_per_worker"] == trial.settings.envs_per_worker:
+        del stored["envs_per_worker"]  # a game that can be opened only once has lowered it
     try:
-        trial.settings.check_unchanged(flatten(load(folder.config).model_dump()))
+        trial.settings.check_unchanged(stored)
     except BadInput as error:
         raise BadInput(f"{folder.path} holds another run. {error}") from None
+    changes = changes_between(stored, flatten(trial.settings.model_dump()))
+    if named := [
+        f"{c.setting}={show(c.before)} where the study has {show(c.after)}"
+        for c in changes
+        if affects_results(c.setting)
+    ]:
+        mend = "Give the method another name, choose another --out, or first change the run by `tanken resume`."
+        raise BadInput(f"{folder.path} holds another run, with {', and '.join(named)}. {mend}")
     status = folder.status()
     return "stopped" if status["state"] == "finished" and status["frames"] < trial.settings.frames else status["state"]
 
@@ -92,5 +106,7 @@ def _check(trials: list[Trial], local: bool) -> None:
         task = find_task(settings)
         if local:
             choose_device(settings.device)
+            check_trackers(settings)
             ALGORITHMS[settings.algorithm].plan_channel(settings, task, Site())
         check_users_bonus(settings, task)
+        users_hooks(settings)

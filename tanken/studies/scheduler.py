@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import sys
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -108,6 +109,9 @@ def _train(settings: Settings, study: Path, path: Path, origin: Origin, cores: f
         except (BadInput, RunFailed) as error:
             print(error)
             return _failure(error)
+        finally:
+            if wandb := sys.modules.get("wandb"):
+                wandb.teardown()  # by this process's exit, Ray would have killed its service
     score = "" if status["task_score"] is None else f", task score {status['task_score']:,.1f}"
     return f"{status['state']} at {status['frames']:,} {status['unit']}{score}"
 

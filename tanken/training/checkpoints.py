@@ -59,7 +59,7 @@ class Saver:
         self.finish()
         state = {"settings": settings.model_dump()} | {name: part.state_dict() for name, part in parts.items()}
         path = self.folder.checkpoints / f"{frames:012}-{updates:010}.safetensors"
-        needs = [self.folder.metrics, self.folder.episodes, *self.channel.files()]
+        needs = [self.folder.metrics, self.folder.episodes, self.folder.changes, *self.channel.files()]
         self._writing = self._thread.submit(self._write, Snapshot(state), path, needs, settings.checkpoint.keep)
 
     @property
@@ -105,13 +105,16 @@ def load_newest(paths: list[Path], *parts: str) -> tuple[Path, State]:
     return path, state
 
 
-def restore(folder: RunFolder, settings: Settings, parts: Mapping[str, Stateful]) -> None:
-    """Loads the parts, in their order, from the newest checkpoint that is whole, if the run has begun."""
+def restore(folder: RunFolder, settings: Settings, parts: Mapping[str, Stateful]) -> dict[str, Any]:
+    """Loads the parts, in their order, from the newest checkpoint that is whole, if the run has begun.
+
+    Returns the settings, by dotted name, that the run had there.
+    """
     paths = kept(folder)
     if not paths and not (folder.metrics.exists() and folder.metrics.stat().st_size):
-        return
+        return folder.first_settings()
     path, state = load_newest(paths, "settings", *parts)
-    settings.check_unchanged(upgrade_settings(flatten(state["settings"])))
+    settings.check_unchanged(before := upgrade_settings(flatten(state["settings"])))
     try:
         for name, part in parts.items():
             part.load_state_dict(state[name])
@@ -119,6 +122,7 @@ def restore(folder: RunFolder, settings: Settings, parts: Mapping[str, Stateful]
         raise error if isinstance(error, RunFailed) else misfit(path, error) from None
     for damaged in paths[paths.index(path) + 1 :]:
         damaged.replace(damaged.with_suffix(".damaged"))
+    return before
 
 
 def misfit(path: Path, error: RuntimeError) -> BadInput:

@@ -11,6 +11,7 @@ from actors.envs.task import Task, find_task
 from actors.pool import MakeWorker, Pool, SerialPool
 from actors.ray.origin import Origin
 from actors.worker import Assignment, Collector, Evaluator
+from configs.changes import changes_between
 from configs.errors import BadInput, RunFailed, summarise
 from configs.load import adjust, check, dump, flatten, load
 from configs.paths import write_whole
@@ -19,11 +20,14 @@ from configs.settings import AUTO, Settings
 from learner.base import Learner
 from tanken.algorithms import ALGORITHMS, OpenChannel, Site, make_learner
 from tanken.folder import RunFolder
+from tanken.provenance import provenance
 from tanken.training import checkpoints, health, resources
 from tanken.training.display import Status, display
+from tanken.training.hooks import Hook, users_hooks
 from tanken.training.journal import Journal
 from tanken.training.run import Run
 from tanken.training.stopping import Stop
+from tanken.training.trackers import check_trackers, start_trackers
 
 if TYPE_CHECKING:  # Ray is imported late: the serial mode does without it
     from actors.ray.cluster import Cluster
@@ -41,6 +45,7 @@ class Plan(NamedTuple):
     open_channel: OpenChannel
     learner: Learner
     origin: Origin
+    hooks: list[Hook]  # the user's
 
 
 def train(
@@ -50,6 +55,7 @@ def train(
     redis: str | None = None,
     may_resume: bool = False,
     cores: float | None = None,
+    hook: Hook | None = None,
 ) -> Status:
     """`cores` are those that workers=auto may count on, if not all."""
     folder = RunFolder(out)
@@ -57,28 +63,37 @@ def train(
     if may_resume and folder.holds_run:
         if values["workers"] in ("auto", folder.first_settings()["workers"]):
             del values["workers"]  # a retried job keeps the size that was chosen, or that it was scaled to
-        return resume(out, values, ray, redis)
+        return resume(out, values, ray, redis, hook)
     folder.check_unused()
-    with _planned(settings, ray, Site(redis), cores) as plan, folder.locked():
+    with _planned(settings, ray, Site(redis), hook, cores) as plan, folder.locked():
         folder.create(dump(plan.settings), values)
         return _carry_out(plan, folder)
 
 
-def resume(run: str | Path, overrides: Mapping[str, Any], ray: str | None = None, redis: str | None = None) -> Status:
+def resume(
+    run: str | Path,
+    overrides: Mapping[str, Any],
+    ray: str | None = None,
+    redis: str | None = None,
+    hook: Hook | None = None,
+) -> Status:
     folder = RunFolder(run)
     folder.check_is_run()
     with folder.locked():
         before = load(folder.config) if folder.config.exists() else check(folder.first_settings())
         settings = adjust(before, overrides)
         settings.check_unchanged(flatten(before.model_dump()))
-        with _planned(settings, ray, Site(redis, resumed=folder.name)) as plan:
+        with _planned(settings, ray, Site(redis, resumed=folder.name), hook) as plan:
             return _carry_out(plan, folder)
 
 
 @contextmanager
-def _planned(settings: Settings, ray: str | None, site: Site, cores: float | None = None) -> Iterator[Plan]:
+def _planned(
+    settings: Settings, ray: str | None, site: Site, hook: Hook | None, cores: float | None = None
+) -> Iterator[Plan]:
     origin = Origin.here()  # before the user's code can change directory
-    task, cluster = find_task(settings), None
+    check_trackers(settings)
+    task, hooks, cluster = find_task(settings), users_hooks(settings, hook), None
     if settings.workers:
         task.check_sendable()
     if task.is_single:
@@ -95,7 +110,7 @@ def _planned(settings: Settings, ray: str | None, site: Site, cores: float | Non
             settings = resources.with_workers_chosen(settings, task.row, on_gpu, cores)
         site = site._replace(host=cluster.host if cluster and settings.workers else None)
         open_channel = ALGORITHMS[settings.algorithm].plan_channel(settings, task, site)
-        yield Plan(settings, task, cluster, open_channel, learner, origin)
+        yield Plan(settings, task, cluster, open_channel, learner, origin, hooks)
 
 
 def _carry_out(plan: Plan, folder: RunFolder) -> Status:
@@ -109,8 +124,9 @@ def _carry_out(plan: Plan, folder: RunFolder) -> Status:
         run.reporter.shows.append(show)
         stack.callback(run.saver.close)
 
-        checkpoints.restore(folder, settings, run.parts)
+        before = checkpoints.restore(folder, settings, run.parts)
         folder.mark_current_format()
+        run.journal.write_changes(changes_between(before, flatten(settings.model_dump()), run.frames))
         write_whole(folder.config, dump(settings))
         if not checkpoints.kept(folder):
             run.checkpoint()  # so that the run can be resumed however soon it is killed
@@ -126,6 +142,8 @@ def _carry_out(plan: Plan, folder: RunFolder) -> Status:
                     "This run ends within its prefill, and learns nothing. Raise frames, or lower replay.prefill."
                 )
             run.reporter.write_status()
+            run.journal.write_provenance(provenance(plan.origin.folder, plan.learner.device), run.frames)
+            run.journal.hooks = plan.hooks + start_trackers(settings, folder, stack)
             if watchdog:
                 _use_ray(run, plan.cluster, watchdog, stack)
             stack.callback(collectors.close)

@@ -10,6 +10,7 @@ from typing import Any
 
 from actors.envs.task import Task
 from actors.pool import Pool
+from configs.changes import changes_between
 from configs.load import adjust, dump
 from configs.paths import write_whole
 from configs.settings import Settings
@@ -179,6 +180,9 @@ class Run:
             self.saver.finish()  # raises the write's error
         self.should_stop()
         if workers := self.folder.take_request("scale"):
+            self.journal.write_changes(
+                changes_between({"workers": self.settings.workers}, {"workers": workers}, self.frames)
+            )
             self.settings = adjust(self.settings, {"workers": workers})
             self.collectors.size = workers
             write_whole(self.folder.config, dump(self.settings))

@@ -86,3 +86,44 @@ def test_a_users_names_stay_inside_the_studys_folder(tmp_path):
     (tmp_path / "study.toml").write_bytes(text.encode())
     (trial,) = trials(tmp_path / "study.toml")
     assert (str(trial.path), trial.settings.label) == ("ALE-Pong-v5/é-b/seed-0", "../../é b")
+
+
+def study_of(tmp_path, method):
+    (tmp_path / "s.toml").write_text(f'games = ["Pong"]\nseeds = 1\n[methods.m]\npreset = "explore"\n{method}')
+    return tmp_path / "s.toml"
+
+
+def test_a_sweep_gives_a_method_for_each_point_of_its_grid(tmp_path):
+    sweep = "bonus.lr = 0.5\nsweep.bonus.scale = [0.01, 0.1]\nsweep.model.two_hot = [true, false]"
+    runs = trials(study_of(tmp_path, sweep + '\n[methods.other]\npreset = "a3c"'), "methods=m")
+    assert [(s.bonus.scale, s.model.two_hot, s.bonus.lr) for _, s in runs] == [
+        (scale, two_hot, 0.5) for scale in (0.01, 0.1) for two_hot in (True, False)
+    ]
+    assert runs[1].settings.label == "m (bonus.scale=0.01, model.two_hot=false)"
+    assert str(runs[1].path) == "Pong/m-bonus.scale=0.01-model.two_hot=false/seed-0"
+
+
+def test_a_sweep_of_an_environments_argument_keeps_the_others(tmp_path):
+    runs = trials(study_of(tmp_path, "env.kwargs.a = 1\nsweep.env.kwargs.b = [[1], [2, 3]]"))
+    assert [run.settings.env.kwargs for run in runs] == [{"a": 1, "b": [1]}, {"a": 1, "b": [2, 3]}]
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        ("sweep.gamma = 0.9", "lists a setting's values"),
+        ("sweep.gamma = []", "lists a setting's values"),
+        ("sweep = [1]", "lists a setting's values"),
+        ("sweep.seed = [1, 2]", "cannot be swept"),
+        ("sweep.gama = [0.9]", "Did you mean gamma"),
+        ("sweep.gamma = [0.9, 2]", r"m \(gamma=2\): gamma=2 is refused"),
+        ("sweep.gamma = [0.9, 0.9]", "share the folder"),
+        ("gamma = 0.5\nsweep.gamma = [0.9]", "both sets and sweeps gamma"),
+        ("sweep.batch = [1, 2]", "sweeps batch, so no game or override"),
+        ("\n".join(f"sweep.bonus.x{i} = [1, 2]" for i in range(40)), "the limit is 10,000"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_bad_sweep_is_refused(tmp_path, method, message):
+    with pytest.raises(BadInput, match=message):
+        trials(study_of(tmp_path, method), "batch=4")

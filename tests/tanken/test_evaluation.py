@@ -4,11 +4,13 @@ import imageio.v2 as imageio
 import numpy as np
 import pytest
 import torch
-from helpers import environment, flip_a_bit, overrides, saved
+import toys
+from helpers import environment, flip_a_bit, overrides, saved, scores
 from helpers import tanken as command
 
 import tanken
 from learner import checkpoint
+from tanken import cli
 
 
 def train(out, preset="explore", **changes):
@@ -86,3 +88,44 @@ def test_eval_samples_by_default_and_takes_the_mode_on_request(tmp_path):
     agents = tanken.load(tmp_path), tanken.load(tmp_path, mode=True)
     assert [agent.policy.evaluates_by_mode for agent in agents] == [False, True]
     assert tanken.evaluate(tmp_path, 8)["scores"] != tanken.evaluate(tmp_path, 8, mode=True)["scores"]
+
+
+def test_many_runs_are_evaluated_under_other_settings(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for seed in range(2):
+        train(f"scale=1/{seed}", "a3c", frames=10, seed=seed)
+    found = tanken.evaluate_all("scale=1", episodes=3, env={"max_episode_frames": 2})
+    assert [(row["task"], row["seed"], row["truncated"]) for row in found] == [
+        ("toys:Counter-v0", seed, 3) for seed in range(2)
+    ]
+    assert found[1]["scores"] == tanken.evaluate("scale=1/1", 3, env={"max_episode_frames": 2})["scores"]
+
+    capsys.readouterr()
+    cli.app(["eval", "scale=1", "env.max_episode_frames=2", "--episodes", "3"], standalone_mode=False)
+    *runs, _, _, method = capsys.readouterr().out.splitlines()
+    assert [f": {row['mean']:.2f} (95%" in line for row, line in zip(found, runs, strict=True)] == [True, True]
+    assert f"| a3c | 2 seeds | 14 steps | {np.mean([row['mean'] for row in found]):.2f} (95%" in method
+
+    for settings, message in [({"gamma": 0.5}, "Only env. settings"), ({"env": {"size": 32}}, "not those that")]:
+        with pytest.raises(tanken.BadInput, match=message):
+            tanken.evaluate_all("scale=1", **settings)
+    with pytest.raises(tanken.BadInput, match="A video is of one run"):
+        cli.app(["eval", "scale=1", "--video", "a.mp4"], standalone_mode=False)
+    with pytest.raises(tanken.BadInput, match="a3c has no replay"):
+        tanken.episodes("scale=1/0")
+
+
+def test_stored_episodes_are_the_logged_ones_across_a_resume(tmp_path, caplog):
+    settings = {"env__reward": "raw", "replay__prefill": 1000}
+    train(tmp_path, "dreamer", **settings)
+    tanken.resume(tmp_path, frames=160)
+    episodes = list(tanken.episodes(tmp_path))
+    assert sorted(episode["reward"].sum() for episode in episodes) == sorted(scores(tmp_path, "explore"))
+    for episode in episodes:
+        assert list(episode) == ["image", "action", "reward", "first", "terminal"]
+        assert toys.stamps(episode)["step"].tolist() == list(range(12))
+        assert episode["reward"][1:].tolist() == (episode["action"][1:] + 1).tolist()
+
+    flip_a_bit(min((tmp_path / "replay").iterdir()), 40)
+    assert len(list(tanken.episodes(tmp_path))) == len(episodes) - 1
+    assert "1 chunks are damaged" in caplog.text

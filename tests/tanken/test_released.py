@@ -37,7 +37,8 @@ def run(request, tmp_path, monkeypatch):
 def test_a_released_run_is_read_evaluated_and_resumed(run):
     (row,) = tanken.results(run)
     evaluated = [episode for episode in lines(run / "episodes.jsonl") if episode["policy"] == "task"]
-    assert row["state"] == "finished"
+    assert (row["state"], row["task"]) == ("finished", "Pong, max_episode_frames=200")
+    assert "(" not in row["method"]  # no change is made up
     assert row["task_score"] == pytest.approx(sum(episode["score"] for episode in evaluated) / len(evaluated))
     assert tanken.evaluate(run, episodes=1)["frames"] == row["frames"]
 
@@ -55,6 +56,7 @@ def test_a_released_run_is_read_evaluated_and_resumed(run):
     assert lines(run / "metrics.jsonl")[: len(logged)] == logged
     assert chunks is None or stored(run)[0][: len(chunks)] == chunks
     assert json.loads((run / "run.json").read_text())["format"] == migrations.FORMAT
+    assert f"lr=1e-12 from {round(row['frames'], -1)}" in tanken.results(run)[0]["method"]
 
 
 @each(".json")
