@@ -36,7 +36,11 @@ class CappedKL(RealBonus):
 
 
 class ObservationNovelty(RealBonus):
-    """Random network distillation on the observation. The latent would stay novel, as a game goes on behind noise."""
+    """Random network distillation on the observation, as the world model reconstructs it.
+
+    At noise the latent would stay novel, since a game goes on behind it. So would the pixels, if the noise is new every
+    time. But the model cannot draw such noise, and draws much the same grey for all of it.
+    """
 
     _label = "obs_novelty"
 
@@ -52,7 +56,7 @@ class ObservationNovelty(RealBonus):
 
     def forward(self, replayed: Replayed) -> Tensor:
         """In float32, since the errors become smaller than bfloat16's rounding."""
-        parts = [self._shrink(x) if name == "image" else x for name, x in replayed.seen.items()]
+        parts = [self._shrink(x) if name == "image" else x for name, x in replayed.drawn.items()]
         x = torch.cat(parts, 1).float()
         with torch.autocast(x.device.type, enabled=False):
             return (self.predictor(x) - self.target(x)).square().mean(-1)

@@ -39,7 +39,7 @@ class Replayed(NamedTuple):
     discount: Tensor  # [N]: 0 at a death, and otherwise gamma
     kl: Tensor  # [N]: KL(posterior, prior)
     latent: Tensor  # [N, features]: `steps.after`, but with its gradient if train.value_gradient is set
-    seen: dict[str, Tensor]  # the scaled parts of the observation [N, ...]
+    drawn: dict[str, Tensor]  # the parts of the observation [N, ...], as the decoders reconstruct them
     notes: Tensor  # [N, columns]: the return that followed, then the bonus of each model that saw the frame
 
 
@@ -95,7 +95,8 @@ class WorldModel(nn.Module):
         seen = self.encoder.scaled(rows)
         if "outline" in self.decoder:
             seen["outline"] = outline(seen["image"])
-        losses = {name: -self.decoder[name](latent).log_prob(x).flatten(1).sum(1).mean() for name, x in seen.items()}
+        decoded = {name: self.decoder[name](latent) for name in seen}
+        losses = {name: -decoded[name].log_prob(x).flatten(1).sum(1).mean() for name, x in seen.items()}
         losses |= {
             "reward": -reward_head.log_prob(rows.reward).mean(),
             "discount": -discount_head.log_prob(discount).mean(),
@@ -114,5 +115,5 @@ class WorldModel(nn.Module):
         steps = Transitions(*(part[skipped:] for part in (before, filtered.action.flatten(0, 1), after)))
         valued = latent if train.value_gradient else after
         own = (rows.reward[skipped:], discount[skipped:], kl.detach().flatten()[skipped:], valued[skipped:])
-        seen = {name: seen[name][skipped:] for name in self.encoder}
-        return loss, Replayed(steps, filtered.first[context:], *own, seen, notes[context:].flatten(0, 1)), metrics
+        drawn = {name: decoded[name].mean.detach()[skipped:] for name in self.encoder}
+        return loss, Replayed(steps, filtered.first[context:], *own, drawn, notes[context:].flatten(0, 1)), metrics

@@ -80,7 +80,7 @@ def test_the_head_learns_the_normalised_bonus_of_real_steps():
 
 def test_novelty_of_the_observation_falls_on_repeats_and_stays_high_on_new_ones():
     novelty = make("explore-small").factors["obs_novelty"]
-    seen, new = (SimpleNamespace(seen={"image": torch.randn(8, 64, 64, 1)}) for _ in "ab")
+    seen, new = (SimpleNamespace(drawn={"image": torch.randn(8, 64, 64, 1)}) for _ in "ab")
     before, optimizer = novelty(seen).mean(), Adam(novelty, 3e-3)
     for _ in range(200):
         novelty(seen).mean().backward()
