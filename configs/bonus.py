@@ -1,9 +1,12 @@
 """The settings of an exploration bonus, ours or the user's, and the formula that combines several."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import chdir
 from functools import reduce
 from operator import add, mul
+from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, ClassVar
 
 from pydantic import ConfigDict, model_validator
@@ -18,6 +21,17 @@ NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)(e-?\d{1,2})?")
 def is_users_kind(kind: object) -> bool:
     """Does it name a class of the user's, alone or in a formula?"""
     return any(re.fullmatch(r"[\w.]+:\w+", name) for name in Formula(str(kind)).names)
+
+
+def users_classes(kind: object) -> Iterator[Any]:
+    """Those that it names. If one cannot be loaded, making the learner says why."""
+    for name in filter(is_users_kind, Formula(str(kind)).names):
+        try:
+            with chdir(Path.cwd()):  # an import may change directory
+                found = resolve_name(name)
+        except Exception:  # the user's own code
+            continue
+        yield found
 
 
 class Formula:
@@ -50,6 +64,10 @@ class BonusSettings(Section):
     def formula(self) -> Formula:
         return Formula(self.kind)
 
+    @classmethod
+    def default_scale(cls, kind: str) -> float:
+        return cls.default_scales.get(kind, 1.0)
+
     @model_validator(mode="before")
     @classmethod
     def _scale_by_kind(cls, given: Any) -> Any:
@@ -63,7 +81,7 @@ class BonusSettings(Section):
                 raise ValueError(f"{what}. {suggest(name, scales.keys() - {'none'}, choose)}")
         if kind == "none" and given.get("scale"):
             raise ValueError("bonus.scale has no bonus to multiply. Set bonus.kind too, or drop it")
-        return {"scale": scales.get(kind, 1.0)} | given | {"kind": kind}
+        return given | {"kind": kind} | ({} if "scale" in given else {"scale": cls.default_scale(kind)})
 
 
 def kind_setting(scales: dict[str, float]) -> Any:

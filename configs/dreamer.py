@@ -6,14 +6,15 @@ from typing import Any, Literal, Self
 
 from pydantic import field_serializer, field_validator, model_validator
 
-from configs.bonus import FRAME_KINDS, BonusSettings, kind_setting, lr_setting
+from configs.bonus import FRAME_KINDS, BonusSettings, Formula, kind_setting, lr_setting, users_classes
 from configs.replay import ReplayedSettings, ReplaySettings
 from configs.settings import AUTO, EvalSettings, Section, setting
 
 BIN_WIDTH = 40 / 254  # of two-hot distributions, in symlog units
 DEFAULT_SCALES = {"none": 0.0, "curiosity": 0.1, "novelty": 0.06, "product": 0.1, "plan2explore": 1e-4}
 PREDICTED_KINDS = "capped_kl", "obs_novelty", *FRAME_KINDS  # they need observations, and are normalised
-DEFAULT_SCALES |= dict.fromkeys(PREDICTED_KINDS, 1.0)
+PREDICTED_SCALE = 0.02  # A normalised bonus never fades, so a few steps of it must be worth less than a reward.
+DEFAULT_SCALES |= dict.fromkeys(PREDICTED_KINDS, PREDICTED_SCALE)
 
 
 class ModelSettings(Section):
@@ -90,6 +91,12 @@ class DreamerBonusSettings(BonusSettings):
 
     kind: str = kind_setting(DEFAULT_SCALES)
     lr: float = lr_setting(1e-5)
+
+    @classmethod
+    def default_scale(cls, kind: str) -> float:
+        sees_frames = any(getattr(own, "sees_frames", False) for own in users_classes(kind))
+        is_predicted = sees_frames or set(Formula(kind).names) & set(PREDICTED_KINDS)
+        return PREDICTED_SCALE if is_predicted else super().default_scale(kind)
 
 
 class ExplorerSettings(Section):

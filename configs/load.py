@@ -3,17 +3,16 @@
 import inspect
 import tomllib
 from collections.abc import Iterable, Mapping
-from contextlib import chdir, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 import tomli_w
 from pydantic import ValidationError
 
 from configs.a3c import A3CSettings
-from configs.bonus import Formula, is_users_kind
+from configs.bonus import is_users_kind, users_classes
 from configs.dreamer import DreamerSettings
 from configs.errors import BadInput, suggest
 from configs.migrations import upgrade_settings
@@ -170,10 +169,9 @@ def _is_text(name: str, values: Values) -> bool:
     defaults = {entry.name: entry.value for entry in ALGORITHMS[values["algorithm"]].model_construct().entries()}
     if name in defaults:
         return isinstance(defaults[name], str)
-    # An argument of the user's bonus. If the class cannot be loaded, making the learner says why.
-    for kind in filter(is_users_kind, Formula(str(values["bonus.kind"])).names):
-        with chdir(Path.cwd()), suppress(Exception):
-            argument = inspect.signature(resolve_name(kind), eval_str=True).parameters[name.removeprefix("bonus.")]
+    for kind in users_classes(values["bonus.kind"]):  # so it is an argument of the user's bonus
+        with suppress(Exception):
+            argument = inspect.signature(kind, eval_str=True).parameters[name.removeprefix("bonus.")]
             return argument.annotation in (str, str | None) or isinstance(argument.default, str)
     return False
 

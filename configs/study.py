@@ -175,4 +175,5 @@ def _small(settings: Settings) -> Values:
     if settings.algorithm == "rainbow":
         return SMALL | SMALL_REPLAY | SMALL_RAINBOW
     small, taken = flatten(load("dreamer-small").model_dump()), ("model.", "train.", "batch", "chunk", "env.atari_size")
+    del small["train.imitation"]  # it is part of the way of exploring
     return SMALL | SMALL_REPLAY | {name: value for name, value in small.items() if name.startswith(taken)}

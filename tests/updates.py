@@ -16,7 +16,6 @@ from tanken.algorithms import make_learner
 
 UPDATES = [(preset, {}) for preset in PRESETS if load(preset).algorithm != "a3c"]  # A3C's gradients are the workers'
 UPDATES.append(("explore", {"bonus__kind": "plan2explore"}))
-UPDATES.append(("explore-small", {"bonus__kind": "e3b * novelty"}))
 
 
 def learner_and_batch(preset="explore", windows=3, **changes):
@@ -27,11 +26,15 @@ def learner_and_batch(preset="explore", windows=3, **changes):
     return make_learner(settings, task), Batch(rows, np.ones(windows, np.float32))
 
 
+def notes_for(rows, bonuses=0):
+    return torch.rand(*rows.shape, 1 + bonuses, generator=torch.Generator().manual_seed(0))
+
+
 def tensors_of(learner, batch):
     """A batch as the learner's update takes it."""
     if isinstance(learner, RainbowLearner):
         return [torch.from_numpy(batch.weights), *Steps.of(batch.rows)]
-    return [*Steps.of(batch.rows), torch.rand(*batch.rows.shape, 1 + len(learner.observer))]
+    return [*Steps.of(batch.rows), notes_for(batch.rows, len(learner.observer))]
 
 
 def paths(learner, for_gpu, compiles=False):

@@ -24,6 +24,7 @@ class Frames(NamedTuple):
 
 
 class FrameModel(nn.Module, ABC):
+    sees_frames = True
     batch = 32  # the most frames that it learns from at once, unless `bonus.batch` is set
 
     def __init__(self, settings: BonusSettings, task: Task) -> None:

@@ -14,8 +14,6 @@ from learner.bonuses.latent import LatentBonus, Transitions
 from learner.bonuses.loading import label
 from learner.dreamer.world_model import Replayed
 
-WORTH = 0.02  # of a game reward. A normalised bonus never fades, so a few steps of it must be worth less than one.
-
 
 class PredictedBonus(nn.Module):
     def __init__(self, settings: DreamerSettings, factors: dict[str, Any]) -> None:
@@ -25,7 +23,7 @@ class PredictedBonus(nn.Module):
                 f"bonus.kind={settings.bonus.kind} is always centred and normalised. "
                 "Drop explorer.centre_bonus and explorer.normalise_bonus."
             )
-        self.scale, self.formula, self.factors = WORTH * settings.bonus.scale, settings.bonus.formula, factors
+        self.scale, self.formula, self.factors = settings.bonus.scale, settings.bonus.formula, factors
         trained = {label(factor): factor for factor in factors.values() if not isinstance(factor, FrameModel)}
         self.networks = nn.ModuleDict(trained | {"prediction": head_network(settings.model)})
 

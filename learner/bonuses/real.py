@@ -58,7 +58,7 @@ class ObservationNovelty(RealBonus):
         """In float32, since the errors become smaller than bfloat16's rounding."""
         parts = [self._shrink(x) if name == "image" else x for name, x in replayed.drawn.items()]
         x = torch.cat(parts, 1).float()
-        with torch.autocast(x.device.type, enabled=False):
+        with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
             return (self.predictor(x) - self.target(x)).square().mean(-1)
 
     def _shrink(self, image: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ STICKY, EPISODE_FRAMES = 0.25, 108_000
 NOOPS = 30  # Dreamer's papers start with up to this many, and Rainbow's with none
 OF_THE_TASK = {
     *("game", "env.kwargs", "env.wrappers", "env.mode", "env.difficulty", "env.sticky", "env.max_episode_frames"),
-    *("env.noisy_action", "env.reward_noise_variance"),
+    *("env.noisy_action", "env.fresh_noise", "env.reward_noise_variance"),
 }
 
 
@@ -39,7 +39,7 @@ def name_task(values: Mapping[str, Any], unit: str) -> TaskName:
         starts["noops"] = noops  # without sticky actions they are all that makes episodes differ
     parts = [f"{name}={show(value)}" for name, value in sorted((rules | starts | values["env.kwargs"]).items())]
     parts += map(str, values["env.wrappers"])
-    parts += ["noisy action"] * values["env.noisy_action"]
+    parts += ["noisy action"] * values["env.noisy_action"] + ["fresh noise"] * values["env.fresh_noise"]
     parts += [f"reward noise {variance:g}"] if (variance := values["env.reward_noise_variance"]) else []
     return TaskName(game, ", ".join(parts), is_atari and game in ATARI_57 and not rules)
 

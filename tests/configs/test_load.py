@@ -19,7 +19,12 @@ def test_a_dumped_preset_loads_as_itself(preset, tmp_path):
 def test_presets_hold_the_papers_values():
     paper, explore = load("explore-paper"), load("explore")
     assert (paper.batch, paper.gamma, paper.bonus.scale, paper.replay.prefill) == (50, 0.999, 0.1, 100)
-    assert (explore.batch, explore.gamma, explore.bonus.scale, explore.bonus.kind) == (16, 0.99, 0.02, "product")
+    assert (explore.batch, explore.gamma, explore.bonus.scale, explore.bonus.kind) == (
+        16,
+        0.99,
+        0.02,
+        "capped_kl*obs_novelty",
+    )
     assert (paper.explorer, paper.replay.recent, paper.replay.rewarded) == (load("dreamer").explorer, 0, 0)
     a3c = load("a3c-variance")
     assert (a3c.workers, a3c.chunk, a3c.train.optimizer, a3c.train.lr) == (32, 20, "rmsprop", 7e-4)
@@ -47,7 +52,7 @@ def test_frames_in_any_usual_spelling(text):
         ("bonus.scael=1", "Did you mean bonus.scale?"),
         ("noisy_action=true", "Did you mean env.noisy_action?"),
         ("bonus.kind=novelti", "Did you mean novelty?"),
-        ("bonus.kind=cts", "Choose from none, curiosity"),
+        ("bonus.kind=zzz", "Choose from none, curiosity"),
         ("bonus=product", "no setting 'bonus'"),
         ("env.size=4", "8 or more"),
         ("replay.capacity=100", "Raise it to 1024"),
@@ -73,7 +78,7 @@ def test_a_text_setting_stays_as_typed(text, tmp_path):
 
 def test_a_new_kind_of_bonus_inherits_no_scale():
     assert typed("explore", "bonus.kind=novelty").bonus.scale == 0.06
-    assert typed("explore", "bonus.kind=product").bonus.scale == 0.02
+    assert typed("explore", "bonus.kind=product * rnd").bonus.scale == 0.02
     assert typed("explore", "bonus.scale=3", "bonus.kind=novelty").bonus.scale == 3
     assert adjust(load("explore"), {"bonus.kind": "plan2explore"}).bonus.scale == 1e-4
     own = typed("explore", "bonus.kind=mine:Own", "bonus.width=3")

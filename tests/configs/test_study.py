@@ -1,7 +1,7 @@
 import pytest
 
 from configs.errors import BadInput
-from configs.load import load, parse_overrides
+from configs.load import flatten, parse_overrides
 from configs.study import load_study
 
 
@@ -11,7 +11,7 @@ def trials(source, *words):
 
 @pytest.mark.parametrize(
     ("name", "runs"),
-    [("hard-exploration", 110), ("noisy-tv", 20), ("reward-noise", 30), ("maze", 25), ("maze-leads", 30)],
+    [("hard-exploration", 110), ("noisy-tv", 20), ("reward-noise", 30), ("maze", 30), ("maze-leads", 35)],
 )
 def test_the_shipped_studies_have_a_folder_for_each_run(name, runs):
     for small in ("false", "true"):
@@ -25,15 +25,11 @@ def test_the_methods_have_the_papers_settings():
     assert (methods["novelty"].gamma, methods["novelty"].batch, methods["rainbow-cts"].frames) == (0.999, 50, 10**7)
 
 
-def test_the_mazes_baselines_explore_as_the_paper_does():
-    def way_of_exploring(s):
-        switches = s.explorer.centre_bonus, s.explorer.normalise_bonus, s.explorer.normalise_advantage
-        return s.bonus.kind, s.bonus.scale, s.gamma, s.train.entropy, s.replay.recent, s.replay.rewarded, switches
-
-    methods = {trial.settings.label: trial.settings for trial in trials("maze", "seeds=1")}
-    for name, kind in {"paper": "product", "plan2explore": "plan2explore"}.items():
-        assert way_of_exploring(methods[name]) == way_of_exploring(load("explore-paper", {"bonus.kind": kind}))
-    assert not methods["paper"].explorer.novelty_of_prior
+def test_each_of_the_mazes_ablations_changes_one_setting():
+    whole = flatten(trials("maze", "seeds=1", "methods=explore")[0].settings.model_dump())
+    for trial in trials("maze-leads", "seeds=1"):
+        own = flatten(trial.settings.model_dump())
+        assert len({name for name in own if own[name] != whole[name]} - {"label"}) == 1
 
 
 def test_an_override_reaches_every_method_that_has_the_setting():

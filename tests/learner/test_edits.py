@@ -93,7 +93,7 @@ def test_a_hook_sees_every_call_while_it_is_there(caplog):
     acted(learner, batch)
     learner.update(batch)
     acting, filtering = [(3,)], [(3,)] * 5
-    assert rows == {"gru": acting + filtering + [(2, 15)] * 4, "actor": acting + [(15,)] * 4 + [(4, 15)]}
+    assert rows == {"gru": acting + filtering + [(2, 15)] * 4, "actor": acting + [(15,)] * 4 + [(4, 15), (15,)]}
     assert caplog.text.count("has a hook") == 1
     for hook in hooks:
         hook.remove()

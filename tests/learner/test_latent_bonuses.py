@@ -68,7 +68,7 @@ def test_a_broken_formula_is_refused(kind):
 
 
 def test_the_head_learns_the_normalised_bonus_of_real_steps():
-    bonus = make("explore-small", bonus__kind="capped_kl", bonus__scale=2)
+    bonus = make("explore-small", bonus__kind="capped_kl", bonus__scale=0.04)
     replayed = SimpleNamespace(steps=steps(4), kl=torch.tensor([0, 0.25, 1, 30]), notes=torch.zeros(4, 1))
     optimizer = Adam(bonus, 3e-3)
     for _ in range(400):
@@ -89,15 +89,15 @@ def test_novelty_of_the_observation_falls_on_repeats_and_stays_high_on_new_ones(
     assert novelty(new).mean() > 0.3 * before
 
 
-def test_explores_bonus_centres_the_novelty_and_has_its_scale_as_its_deviation():
-    bonus, batch = make("explore", bonus__scale=0.3), steps(100)
+def test_a_centred_product_centres_the_novelty_and_has_its_scale_as_its_deviation():
+    bonus, batch = make(bonus__scale=0.3, explorer__centre_bonus=True, explorer__normalise_bonus=True), steps(100)
     curiosity, novelty = (factor.reward(batch) for factor in bonus.factors.values())
     product = curiosity * (novelty - novelty.mean())
     torch.testing.assert_close(bonus.reward(batch)[0], 0.3 * product / product.std())
 
 
 def test_novelty_of_the_prior_ignores_the_sample_and_leaves_the_prior_alone():
-    bonus, batch = make("explore"), steps()
+    bonus, batch = make(explorer__novelty_of_prior=True), steps()
     prior = bonus.factors["novelty"].prior.func
     resampled = batch._replace(after=torch.cat([steps().after[:, :16], batch.after[:, 16:]], 1))
     assert torch.equal(*(bonus.factors["novelty"].reward(x) for x in (batch, resampled)))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import tiny
-from updates import learner_and_batch
+from updates import learner_and_batch, notes_for, tensors_of
 
 from actors.envs.task import find_task
 from actors.networks.autoencoder import outline
@@ -45,7 +45,7 @@ def test_no_class_is_ever_impossible():
 @pytest.mark.parametrize(("free_nats", "trained"), [(0, True), (100, False)])
 def test_a_kl_below_the_free_nats_is_not_trained(free_nats, trained):
     learner, batch = learner_and_batch("dreamer-small", train__free_nats=free_nats)
-    metrics = learner.accelerator(*Steps.of(batch.rows))
+    metrics = learner.accelerator(*tensors_of(learner, batch))
     assert learner.optimizers.model.means()["rssm/prior/network/0/weight"].any() == trained
     assert 0 < metrics["model/kl"] < 100
 
@@ -62,7 +62,7 @@ def test_v3s_targets_match_plain_loops():
     for parameter in learner.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
     steps, world, critics = Steps.of(batch.rows), learner.world, learner.actor_critic
-    start = world.loss(steps, world.observe(steps, torch.rand(16, 3, 4)))[1]
+    start = world.loss(steps, world.observe(steps, torch.rand(16, 3, 4)), notes_for(steps.first))[1]
     dream = critics.imagine(world.rssm, start.steps, torch.rand(4, 1, 24, 5))
     targets, metrics = critics.targets(world, learner.bonus, dream, start)
 
@@ -83,7 +83,7 @@ def test_v3s_targets_match_plain_loops():
     for window in range(3):
         expected = imagined[7, window]
         for t in reversed(range(7)):
-            later = 0.98 * ~rows.terminal[t + 1, window] * (0.05 * imagined[t + 1, window] + 0.95 * expected)
+            later = 0.99 * ~rows.terminal[t + 1, window] * (0.05 * imagined[t + 1, window] + 0.95 * expected)
             is_last = bool(rows.first[t + 1, window])
             expected = imagined[t, window] if is_last else rows.reward[t + 1, window] + later
             assert targets.replay_weight[3 * t + window] == (not is_last)

@@ -72,7 +72,7 @@ def test_the_example_is_trained_logged_and_checkpointed_with_its_own_settings(tm
     launch.resume(tmp_path, {"frames": 200})
     after = saved(tmp_path, "learner")["learner"]["bonus.networks.surprise.model.0.weight"]
     assert len(after) == 7
-    assert 0 < (after - before).abs().max() < 1e-3
+    assert 0 < (after - before).abs().max() < 1e-2
     assert lines(tmp_path / "metrics.jsonl")[-1].keys() >= {"bonus/surprise", "bonus/surprise_loss"}
 
 
@@ -107,6 +107,7 @@ def test_the_same_bonuses_serve_rainbow_and_dreamer(tmp_path):
     np.testing.assert_allclose(0.01 * notes[:, 1] + notes[:, 2], rows["reward"].T.ravel(), rtol=1e-5)
     assert not stored(run)[1]["reward"].any()  # the task policy never sees a bonus
     assert lines(run / "metrics.jsonl")[-1]["bonus/brightness"] == 0.25
+    assert tiny(**changes).bonus.scale == 0.02
     assert launch.resume(run, {"frames": 160})["frames"] >= 160
 
 

@@ -37,7 +37,7 @@ def run(request, tmp_path, monkeypatch):
 def test_a_released_run_is_read_evaluated_and_resumed(run):
     (row,) = tanken.results(run)
     evaluated = [episode for episode in lines(run / "episodes.jsonl") if episode["policy"] == "task"]
-    assert (row["state"], row["task"]) == ("finished", "Pong, max_episode_frames=200")
+    assert (row["state"], row["task"].removesuffix(", sticky=0")) == ("finished", "Pong, max_episode_frames=200")
     assert "(" not in row["method"]  # no change is made up
     assert row["task_score"] == pytest.approx(sum(episode["score"] for episode in evaluated) / len(evaluated))
     assert tanken.evaluate(run, episodes=1)["frames"] == row["frames"]
