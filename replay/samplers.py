@@ -66,7 +66,9 @@ class FavouringSampler(Sampler):
 
     def add(self, rows: range, read: Callable[[], np.ndarray]) -> None:
         if self.rewarded:
-            self._rewards.extend(rows[i] for i in read()["reward"].nonzero()[0])
+            own = read()
+            is_always_paid = own["reward"][~own["first"]].all()  # then it is a death that is rare
+            self._rewards.extend(rows[i] for i in own["terminal" if is_always_paid else "reward"].nonzero()[0])
 
     def state_dict(self) -> dict[str, Any]:
         return {"rewards": np.array(self._rewards)}

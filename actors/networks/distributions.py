@@ -11,6 +11,7 @@ from torch import Tensor
 from configs.dreamer import BIN_WIDTH
 
 LEAST_DEVIATION = 0.1
+FLAT_TANH = 1.5
 
 
 def one_hot(index: Tensor, classes: int, dtype: torch.dtype) -> Tensor:
@@ -76,8 +77,8 @@ class BoundedNormal:
     """DreamerV3's continuous policy: its means lie within -1 and 1. A sample may not, and is clipped by its user."""
 
     def __init__(self, outputs: Tensor) -> None:
-        mean, spread = outputs.float().chunk(2, -1)
-        self.mean, self.dtype = mean.tanh(), outputs.dtype
+        self.unbounded, spread = outputs.float().chunk(2, -1)
+        self.mean, self.dtype = self.unbounded.tanh(), outputs.dtype
         self.deviation = LEAST_DEVIATION + (1 - LEAST_DEVIATION) * torch.sigmoid(spread + 2)
 
     def sample(self, noise: Tensor) -> Tensor:
@@ -94,6 +95,10 @@ class BoundedNormal:
     def entropy(self) -> Tensor:
         """Above the least that it can have."""
         return (self.deviation.log() - math.log(LEAST_DEVIATION)).sum(-1)
+
+    def saturation(self) -> Tensor:
+        """How far the means have gone to where tanh is flat, and from where no gradient would bring them back."""
+        return (self.unbounded.abs() - FLAT_TANH).clamp(min=0).square().sum(-1)
 
 
 class Normal:

@@ -9,10 +9,13 @@ from torch import Tensor
 from actors.envs.task import Task
 from actors.networks.a3c import A3CNetwork, Encoding
 from actors.networks.actions import ActionDistribution
+from actors.networks.distributions import BoundedNormal
 from actors.networks.scaling import StandardisedReturns
 from actors.policies.base import Policy, State, Steps, flatten
 from actors.returns import discounted_sums
 from configs.a3c import A3CSettings
+
+SATURATION_SCALE = 0.1
 
 
 class Gradient(NamedTuple):
@@ -69,6 +72,8 @@ class A3CPolicy(Policy):
         error = (returns - value[:-1]) / deviation
         value_loss = self.settings.train.value_scale * gaussian_loss(error, variance)
         losses = value_loss - log_prob * error.detach() - self.settings.train.entropy * entropy
+        if isinstance(policy, BoundedNormal):
+            losses = losses + SATURATION_SCALE * policy.saturation()
 
         acted = ~steps.first[1:]  # an episode's last row has no action
         metrics = {"a3c/entropy": entropy.mean(), "a3c/value": value.mean(), "a3c/return": returns.mean()}
