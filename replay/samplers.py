@@ -10,6 +10,7 @@ import numpy as np
 from replay.index import Index
 
 MOVED_SHARE = 0.8
+FEWEST_PAID = 4  # steps of a chunk, to tell that all are
 
 
 class Sampler:
@@ -67,7 +68,8 @@ class FavouringSampler(Sampler):
     def add(self, rows: range, read: Callable[[], np.ndarray]) -> None:
         if self.rewarded:
             own = read()
-            is_always_paid = own["reward"][~own["first"]].all()  # then it is a death that is rare
+            paid = own["reward"][~own["first"]] != 0
+            is_always_paid = len(paid) >= FEWEST_PAID and paid.all()  # then it is a death that is rare
             self._rewards.extend(rows[i] for i in own["terminal" if is_always_paid else "reward"].nonzero()[0])
 
     def state_dict(self) -> dict[str, Any]:

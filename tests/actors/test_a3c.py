@@ -114,3 +114,12 @@ def test_the_gradient_in_bfloat16_agrees_with_float32():
     policy.use_precision(torch.bfloat16)
     rough = policy.payload(policy.initial(4), rows).values
     assert np.linalg.norm(rough - exact) < 0.1 * np.linalg.norm(exact)
+
+
+def test_a_continuous_policy_is_drawn_back_from_where_tanh_is_flat():
+    task = find_task(settings := tiny("a3c", game="Pendulum-v1", env__size=0))
+    policy, steps = A3CPolicy(settings, task), Steps.of(random_play(settings, task, 10)[:, None])
+    bias = policy.network.actor.network.bias
+    bias.data[0] = -20
+    policy.loss(policy.initial(1), steps)[0].backward()
+    assert bias.grad[0] < -1

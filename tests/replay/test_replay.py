@@ -455,3 +455,9 @@ def test_with_a_lead_rewarded_windows_are_moved_back_in_their_own_environment(ma
     ends = np.concatenate([toys.stamps(replay.batch().rows[-1])["count"] for _ in range(40)])
     assert set(ends.tolist()) == set(range(51, 81))
     assert 0.15 < (ends == 80).mean() < 0.3
+
+
+def test_where_every_step_is_paid_the_rewarded_windows_are_those_that_hold_a_death(make):
+    replay, play = make(length=2, favour=(0, 1.0))
+    feed(replay, play, 10)
+    assert replay.batch().rows["terminal"][-1].all()
