@@ -120,7 +120,9 @@ class DreamerEvalSettings(EvalSettings):
 
 class FavouringReplaySettings(ReplaySettings):
     recent: float = setting(0.0, "Share of the windows that are drawn from the newest tenth", ge=0, le=0.6)
-    rewarded: float = setting(0.0, "Share of the windows that hold a reward, or a death if every step pays", ge=0, le=0.3)
+    rewarded: float = setting(
+        0.0, "Share of the windows that hold a reward, or a death if every step pays", ge=0, le=0.3
+    )
     lead: int = setting(0, "Most of those are moved back by up to this many steps, to what led there", ge=0, le=1000)
 
 

@@ -143,7 +143,7 @@ class Replay(Channel):
             "updates": self.limiter.updates,
             "rng": self.rng.bit_generator.state,
             "sampler": self.sampler.state_dict(),
-        } | ({"notes": self.notes.values.copy()} if self.notes else {})
+        } | ({"notes": self.notes.values[: self.index.rows.stop].copy()} if self.notes else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.index = self._empty_index(state["oldest"])
@@ -154,7 +154,7 @@ class Replay(Channel):
         self.rng.bit_generator.state = state["rng"]
         self.sampler.load_state_dict(state["sampler"])
         if self.notes:
-            self.notes.values[:] = state["notes"]
+            self.notes.values[: len(state["notes"])] = state["notes"]
         self._has_window = self.index.has_window(self.sampler.length)
         self._retrying(self._refill)
 
