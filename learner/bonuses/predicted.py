@@ -28,7 +28,7 @@ class PredictedBonus(nn.Module):
         self.networks = nn.ModuleDict(trained | {"prediction": head_network(settings.model)})
 
     def parts(self, steps: Transitions) -> dict[str, Tensor]:
-        return {"prediction": self.networks["prediction"](steps.after)}
+        return {"bonus": self.networks["prediction"](steps.after)}
 
     def reward(self, steps: Transitions) -> tuple[Tensor, Metrics]:
         reward = self.scale * self.networks["prediction"](steps.after)

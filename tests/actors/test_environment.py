@@ -101,7 +101,7 @@ def test_fresh_noise_is_new_every_time():
 
 
 def test_reward_noise_has_the_variance_asked_for_and_spares_the_score():
-    rows, stats = play(make("a3c", env__reward_noise_variance=0.03), [3] * 6000)
+    rows, stats = play(make("a3c", env__reward="clip", env__reward_noise_variance=0.03), [3] * 6000)
     rewards = [reward for *_, reward, first, _ in rows if not first]
     assert np.mean(rewards) == pytest.approx(1, abs=0.01)  # clipped first
     assert np.var(rewards) == pytest.approx(0.03, rel=0.06)

@@ -149,7 +149,7 @@ def test_dreamers_faster_paths_take_every_kind_of_action(kind, preset):
     ("preset", "changes", "message"),
     [
         ("rainbow", {"game": "Pendulum-v1"}, "only Discrete actions"),
-        ("rainbow", {"game": "CartPole-v1", "bonus__kind": "rnd"}, "need an image"),
+        ("rainbow", {"game": "CartPole-v1", "bonus__kind": "rnd"}, "needs an image"),
         ("dreamer", {"game": "Pendulum-v1", "env__noisy_action": True}, "adds to Discrete"),
         ("dreamer", {"game": game(*GAUGES, Dict(a=Discrete(2)))}, "Wrap them"),
         ("dreamer", {"game": game(Text(3), "ab")}, "has 0 numbers"),

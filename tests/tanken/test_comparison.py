@@ -54,7 +54,10 @@ def test_a_change_that_an_earlier_version_did_not_record_is_still_shown(tmp_path
     fake_run(tmp_path / "plain", {M: [1]})
     resumed = fake_run(tmp_path / "resumed", {M: [1]}, seed=1)
     resumed.config.write_text(dump(load(resumed.config, {"bonus.lr": 0.5, "workers": 3})))
-    assert methods(tmp_path) == ["dreamer + product", "dreamer + product (bonus.lr=0.5 since a resume)"]
+    assert methods(tmp_path) == [
+        "dreamer + capped_kl*obs_novelty",
+        "dreamer + capped_kl*obs_novelty (bonus.lr=0.5 since a resume)",
+    ]
 
 
 def test_copies_that_went_their_own_ways_are_not_two_seeds(tmp_path):
@@ -63,7 +66,10 @@ def test_copies_that_went_their_own_ways_are_not_two_seeds(tmp_path):
         copy = shutil.copytree(original.path, tmp_path / name)
         append(copy / "episodes.jsonl", [{"frames": 2 * M, "policy": "task", "score": score}])
         (copy / "status.json").write_text('{"state": "finished", "frames": 2000000}')
-    assert final(tmp_path, "method", "task_score") == [("dreamer + product", 2), ("dreamer + product (repeat 1)", 3)]
+    assert final(tmp_path, "method", "task_score") == [
+        ("dreamer + capped_kl*obs_novelty", 2),
+        ("dreamer + capped_kl*obs_novelty (repeat 1)", 3),
+    ]
 
 
 @pytest.mark.parametrize(

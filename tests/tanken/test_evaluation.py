@@ -29,7 +29,7 @@ def test_eval_repeats_for_a_seed_without_ray_or_redis(tmp_path):
 
 
 def test_either_policy_and_any_kept_checkpoint(tmp_path):
-    first = train(tmp_path, model__unimix=0)
+    first = train(tmp_path, model__unimix=0, explorer__hold=0)
     state, path = saved(tmp_path), tanken.load(tmp_path).checkpoint
     for role, action in {"task": 3, "explore": 1}.items():
         for owner in ("policy", "actor_critic"):
@@ -51,7 +51,7 @@ def test_either_policy_and_any_kept_checkpoint(tmp_path):
     assert rewards == [4] * 11
 
 
-@pytest.mark.parametrize(("preset", "panels"), [("explore", 5), ("a3c-variance", 4), ("rainbow", 1)])
+@pytest.mark.parametrize(("preset", "panels"), [("explore", 4), ("a3c-variance", 4), ("rainbow", 1)])
 def test_a_video_shows_the_episode_and_does_not_change_it(tmp_path, preset, panels):
     train(run := tmp_path / "run", preset)
     video = tmp_path / "-é video.mp4"

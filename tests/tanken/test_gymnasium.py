@@ -149,7 +149,7 @@ class Drawn(toys.Shown):
 
 def test_a_preview_shows_the_spaces_the_rewards_and_the_games_own_rendering(tmp_path, monkeypatch):
     monkeypatch.setitem(gym.registry, "Drawn-v0", gym.envs.registration.EnvSpec("Drawn-v0", Drawn))
-    text = "\n".join(preview(tiny("a3c", game="Drawn-v0"), tmp_path / "a.png"))
+    text = "\n".join(preview(tiny("a3c", game="Drawn-v0", env__reward="clip"), tmp_path / "a.png"))
     for fact in ("read as 2 numbers", "a vector of 2", "from -1 to 1", "Rewards: -2.", "makes -1 to", "info/side"):
         assert fact in text
     picture = cv2.imread(str(tmp_path / "a.png"))

@@ -29,7 +29,7 @@ def test_final_scores_are_the_last_and_curves_are_means_over_the_seeds_that_got_
     exports = tanken.report(tmp_path / "runs", tmp_path / "runs/b", out=tmp_path / "report.html", at=1e6)
 
     (final,) = table(exports / "final.csv")
-    assert (final["method"], final["seeds"], final["left_out"]) == ("dreamer + product", "2", "2")
+    assert (final["method"], final["seeds"], final["left_out"]) == ("dreamer + capped_kl*obs_novelty", "2", "2")
     assert [float(final[name]) for name in ("low", "task_score")] == pytest.approx([40 - 12.706 * 20, 40], abs=0.01)
     curve = np.array(columns(table(exports / "curves.csv"), "frames", "mean", "deviation", "seeds"), float)
     np.testing.assert_allclose(curve, [[500_000, 40, 40, 3], [1_000_000, 40, 800**0.5, 2]])
@@ -153,7 +153,9 @@ def test_a_real_resumed_run_with_the_noisy_action_and_a_map(tmp_path):
     exports = tanken.report(tmp_path / "run", out=tmp_path / "report.html", smooth=True, metrics=["model/kl"])
     quantities = {row["quantity"] for row in table(exports / "curves.csv")}
     assert quantities == {"task score", "explore score", "noisy share", "rooms", "model/kl"}
-    assert {"chance, 5.3%", "dreamer + product: visited positions"} <= set(Page(tmp_path / "report.html").text)
+    assert {"chance, 5.3%", "dreamer + capped_kl*obs_novelty: visited positions"} <= set(
+        Page(tmp_path / "report.html").text
+    )
 
 
 def test_a_folder_without_runs_is_refused(tmp_path):

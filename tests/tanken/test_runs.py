@@ -65,8 +65,8 @@ def test_a_run_on_atari_logs_what_users_watch(run):
     assert episodes[-1]["frames"] == status["frames"]
     for tag in (
         "loss/image",
-        "bonus/curiosity",
-        "bonus/novelty",
+        "bonus/capped_kl",
+        "bonus/obs_novelty",
         "workers/policy_lag",
         "explore/noisy_share",
         "task/score",
@@ -103,7 +103,7 @@ def test_the_other_algorithms_resume(run, preset, changes):
     second = launch.resume(run, {"frames": 300})
     assert second["updates"] > first["updates"] > 0
     if changes:
-        assert saved(run, "learner")["learner"]["bonus._extra_state"]["seen"] == second["replay_steps"]
+        assert saved(run, "learner")["learner"]["bonus.0._extra_state"]["seen"] == second["replay_steps"]
 
 
 def test_an_override_on_resume_is_applied_or_refused(run):
