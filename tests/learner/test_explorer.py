@@ -1,4 +1,4 @@
-"""What the explorer has beside its bonus: self-imitation, a target for its entropy, and held actions."""
+"""The parts of the explorer: self-imitation, a target for its entropy, held actions, and novelty at noise."""
 
 import math
 
@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 import torch
 from helpers import tiny
-from updates import learner_and_batch
+from updates import learner_and_batch, notes_for
 
+from actors.envs.environment import random_play
 from actors.envs.task import find_task
 from actors.policies.base import Steps
 from actors.policies.dreamer import DreamerPolicy
+from replay.record import Batch
+from tanken.algorithms import make_learner
 
 FAST = {"train__actor_lr": 1e-2, "train__critic_lr": 2e-2, "train__horizon": 2, "train__context": 0}
 
@@ -62,3 +65,20 @@ def test_a_held_action_lasts_n_steps_with_the_chance_1_over_n_and_ends_with_its_
     assert same[~first].all()
     assert same[first].float().mean() < 0.4
     assert (evaluated == action)[left > 0].float().mean() < 0.4
+
+
+def test_static_that_is_new_every_time_is_less_novel_than_the_cells_beside_it(seed=0):
+    """After learning from random play in the corridor's first cells."""
+    sizes = {"model__depth": 4, "model__units": 32, "model__groups": 8, "model__outline": False}
+    settings = tiny("explore-small", game="toys:Corridor-v0", seed=seed, train__horizon=2, **sizes)
+    task = find_task(settings)
+    learner, rows = make_learner(settings, task), random_play(settings, task, 5 * 16 * 200).reshape(200, 16, 5)
+    for windows in rows[1:]:
+        learner.update(Batch(windows.T, np.ones(16, np.float32)))
+    steps = Steps.of(rows[0].T)
+    with torch.no_grad():
+        filtered = learner.world.observe(steps, torch.rand(5, 16, 8))
+        replayed = learner.world.loss(steps, filtered, notes_for(steps.first))[1]
+        novelty = learner.bonus.factors["obs_novelty"](replayed)
+    is_static = steps.image[2:].flatten(0, 1).float().mean((1, 2, 3)) > 100
+    assert novelty[is_static].mean() < 0.5 * novelty[~is_static].mean()
