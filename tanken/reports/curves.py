@@ -1,8 +1,8 @@
-"""Puts the series of a task's runs on one grid, so that seeds can be averaged."""
+"""Puts the series of a method's runs on one grid, so that seeds can be averaged."""
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +13,33 @@ from tanken.stats import moving_average
 POINTS = 100
 
 
+class Log(NamedTuple):
+    """One run's series, along the curves' axis."""
+
+    places: np.ndarray
+    values: np.ndarray
+    weights: np.ndarray
+
+
+class Curve(NamedTuple):
+    """One method's. It has points only where its own runs logged something."""
+
+    x: np.ndarray
+    seeds: np.ndarray  # [seeds, points], NaN beyond a run's ends
+
+    @classmethod
+    def of(cls, logs: list[Log], width: float) -> "Curve":
+        """Each bin that has anything gives a point, at the mean of what it has. A seed's gaps are bridged."""
+        bins = _joined([np.rint(log.places / width).astype(int) for log in logs])
+        places = np.concatenate([log.places for log in logs])
+        points, x = _binned(np.concatenate(bins), places, np.ones_like(places))
+        means = (_binned(own, log.values, log.weights) for own, log in zip(bins, logs, strict=True))
+        return cls(x, np.array([np.interp(points, *own, left=np.nan, right=np.nan) for own in means]))
+
+    def smoothed(self) -> "Curve":
+        return Curve(self.x, np.apply_along_axis(moving_average, 1, self.seeds))
+
+
 @dataclass(frozen=True)
 class Curves:
     """One quantity on one task."""
@@ -20,58 +47,49 @@ class Curves:
     quantity: str
     runs: list[Record]  # those that have it, method by method
     axis: str  # frames or seconds
-    x: np.ndarray
-    methods: dict[str, np.ndarray]  # [seeds, points], NaN where a run has nothing
+    methods: dict[str, Curve]
 
     @classmethod
     def of(cls, runs: list[Record], quantity: str, by: str) -> Self | None:
-        """The axis is cut into 100 bins. Each bin that has anything gives a point, at the mean of what it has."""
-        axis, logged = "seconds" if by == "time" else "frames", {}
+        """The axis is cut into 100 bins."""
+        axis, logs = "seconds" if by == "time" else "frames", {}
         for run in runs:
             if (series := run.series.get(quantity)) and (known := np.isfinite(getattr(series, axis))).any():
-                logged[run] = getattr(series, axis)[known], series.values[known], series.weights[known]
-        if not logged:
+                logs[run] = Log(getattr(series, axis)[known], series.values[known], series.weights[known])
+        if not logs:
             return None
-        places = np.concatenate([columns[0] for columns in logged.values()])
-        width = (places.max() or 1) / POINTS
-        bins, centres = _binned(width, places, places, np.ones_like(places))
-
-        def on_grid(run: Record) -> np.ndarray:
-            """Gaps are bridged, and nothing is made up beyond the run's ends."""
-            return np.interp(bins, *_binned(width, *logged[run]), left=np.nan, right=np.nan)
-
-        methods = {method: np.array(list(map(on_grid, seeds))) for method, seeds in grouped(logged, "method").items()}
-        return cls(quantity, list(logged), axis, centres, methods)
+        width = (max(log.places.max() for log in logs.values()) or 1) / POINTS
+        methods = {name: Curve.of([logs[run] for run in own], width) for name, own in grouped(logs, "method").items()}
+        return cls(quantity, list(logs), axis, methods)
 
     @property
     def task(self) -> str:
         return str(self.runs[0].task)
 
     def smoothed(self) -> Self:
-        methods = {name: np.apply_along_axis(moving_average, 1, seeds) for name, seeds in self.methods.items()}
-        return replace(self, methods=methods)
+        return replace(self, methods={name: curve.smoothed() for name, curve in self.methods.items()})
 
     def mean_rows(self) -> Rows:
         return [
             {"task": self.task, "quantity": self.quantity, "method": method, self.axis: x, "mean": mean}
             | {"deviation": deviation if count > 1 else None, "seeds": count}
-            for method, seeds in self.methods.items()
-            for x, mean, deviation, count in zip(self._places, *(a.tolist() for a in over_seeds(seeds)), strict=True)
-            if count
+            for method, (places, seeds) in self.methods.items()
+            for x, mean, deviation, count in zip(
+                self._rounded(places), *(a.tolist() for a in over_seeds(seeds)), strict=True
+            )
         ]
 
     def seed_rows(self) -> Rows:
-        curves, task, places = np.concatenate(list(self.methods.values())), self.task, self._places
+        task, lines = self.task, [(self._rounded(x), seed) for x, seeds in self.methods.values() for seed in seeds]
         return [
             {"task": task, "quantity": self.quantity, "method": run.method, "seed": run.seed, self.axis: x, "value": y}
-            for run, curve in zip(self.runs, curves.tolist(), strict=True)
-            for x, y in zip(places, curve, strict=True)
+            for run, (places, values) in zip(self.runs, lines, strict=True)
+            for x, y in zip(places, values.tolist(), strict=True)
             if not math.isnan(y)
         ]
 
-    @property
-    def _places(self) -> list[float]:
-        return [round(x) if self.axis == "frames" else round(x, 3) for x in self.x.tolist()]
+    def _rounded(self, places: np.ndarray) -> list[float]:
+        return (places.round().astype(int) if self.axis == "frames" else places.round(3)).tolist()
 
 
 def over_seeds(seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -81,8 +99,17 @@ def over_seeds(seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return mean, np.sqrt(np.nansum((seeds - mean) ** 2, 0) / np.where(counts > 1, counts - 1, np.nan)), counts
 
 
-def _binned(width: float, places: np.ndarray, values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _joined(bins: list[np.ndarray]) -> list[np.ndarray]:
+    """Each seed's bins, with two neighbours made one if no seed has both: an edge has split one evaluation there."""
+    held = np.array([np.bincount(own, minlength=POINTS + 1) > 0 for own in bins])
+    used, shared, into = held.any(0), (held[:, :-1] & held[:, 1:]).any(0), np.arange(POINTS + 1)
+    for first in np.flatnonzero(used[:-1] & used[1:] & ~shared):
+        if into[first] == first:
+            into[first + 1] = first
+    return [into[own] for own in bins]
+
+
+def _binned(bins: np.ndarray, values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The bins that hold something, and the weighted mean in each."""
-    members = np.rint(places / width).astype(int)
-    bins = np.flatnonzero(totals := np.bincount(members, weights))
-    return bins, np.bincount(members, values * weights)[bins] / totals[bins]
+    used = np.flatnonzero(totals := np.bincount(bins, weights))
+    return used, np.bincount(bins, values * weights)[used] / totals[used]

@@ -30,7 +30,7 @@ def curves_figure(curves: Curves, styles: Styles) -> Figure:
     axes = figure.subplots()
     notes = _draw(axes, curves, styles)
     axes.set(xlabel=_axis_name(curves), ylabel=wrapped(curves.quantity, 32))
-    methods = {f"{method} ({len(seeds)})": Line2D([], [], **styles[method]) for method, seeds in curves.methods.items()}
+    methods = {f"{name} ({len(own.seeds)})": Line2D([], [], **styles[name]) for name, own in curves.methods.items()}
     _lay_out(figure, methods | notes, left=0.85, top=0.2, bottom=0.5)
     return figure
 
@@ -75,15 +75,15 @@ def _draw(axes: Axes, curves: Curves, styles: Styles) -> dict[str, Artist]:
     """Returns the legend's entries for all but the methods."""
     notes: dict[str, Artist] = {}
     for version, shown in {"plain": curves, "smoothed": curves.smoothed()}.items():
-        for method, seeds in shown.methods.items():
-            if _draw_mean(axes, curves.x, seeds, styles[method], version):
+        for method, (x, seeds) in shown.methods.items():
+            if _draw_mean(axes, x, seeds, styles[method], version):
                 notes[DROPPED] = Line2D([], [], color="grey", ls=":", marker="x", ms=5)
-            lines, colour = [np.column_stack([curves.x, seed]) for seed in seeds], styles[method]["color"]
+            lines, colour = [np.column_stack([x, seed]) for seed in seeds], styles[method]["color"]
             axes.add_collection(LineCollection(lines, color=colour, lw=0.6, alpha=0.7, gid=f"{version}-seeds"))
     if curves.quantity == "noisy share":
         for chance in sorted({run.series["chance"].values[0] for run in curves.runs if "chance" in run.series}):
             notes[f"chance, {chance:.1%}"] = axes.axhline(chance, color="grey", ls="--", lw=1)
-    end = 1.02 * (curves.x[-1] or 1)
+    end = 1.02 * (max(curve.x[-1] for curve in curves.methods.values()) or 1)
     if (curves.quantity, curves.axis) == ("task score", "frames"):
         for agent, points in SCORES.get(curves.task, {}).items():
             if reached := [(frames, score) for frames, score in points.items() if frames <= end]:
@@ -97,16 +97,15 @@ def _draw(axes: Axes, curves: Curves, styles: Styles) -> dict[str, Artist]:
 def _draw_mean(axes: Axes, x: np.ndarray, seeds: np.ndarray, style: dict[str, Any], gid: str) -> bool:
     """The line breaks wherever the number of seeds changes, so that no jump is drawn. Returns whether one ended."""
     mean, deviation, counts = over_seeds(seeds)
-    reached = np.flatnonzero(counts)
-    has_ended, marker = False, "o" if len(reached) < FEW_POINTS else ""
-    for part in np.split(reached, np.flatnonzero(np.diff(counts[reached])) + 1):
+    has_ended, marker = False, "o" if len(x) < FEW_POINTS else ""
+    for part in np.split(np.arange(len(x)), np.flatnonzero(np.diff(counts)) + 1):
         last = part[-1]
         line = style | {"ls": ":"} if counts[last] < counts.max() else style
         axes.plot(x[part], mean[part], **line, marker=marker, ms=3, lw=1.3, gid=gid)
         if counts[last] > 1:
             low, high = (mean - deviation)[part], (mean + deviation)[part]
             axes.fill_between(x[part], low, high, color=style["color"], alpha=0.15, lw=0, gid=gid)
-        if x[last] < LAST_STRETCH * x[reached[-1]] and counts[last + 1] < counts[last]:
+        if x[last] < LAST_STRETCH * x[-1] and counts[last + 1] < counts[last]:
             axes.plot(x[last], mean[last], "x", color=style["color"], ms=5, gid=gid)
             has_ended = True
     return has_ended

@@ -136,6 +136,14 @@ def test_methods_are_compared_where_both_were_evaluated(tmp_path):
     assert final(tmp_path, "task_score", "most_frames") == [(1, 500_000), (3, 500_100)]
 
 
+def test_a_curve_has_one_point_for_each_of_its_own_evaluations(tmp_path):
+    fake_run(tmp_path / "dense", {frames: [0] for frames in range(1000, 10_001, 1000)}, label="dense")
+    for seed, early in enumerate([0, 60]):  # on either side of a bin's edge
+        fake_run(tmp_path / str(seed), {5000 - early: [seed], 10_000 - early: [8 + seed]}, label="sparse", seed=seed)
+    rows = [row for row in tanken.curves(tmp_path) if row["method"] == "sparse"]
+    assert columns(rows, "seed", "frames", "value") == [(0, 4970, 0), (0, 9970, 8), (1, 4970, 1), (1, 9970, 9)]
+
+
 def test_a_score_keeps_its_own_frames(tmp_path):
     fake_run(tmp_path, {600_000: [5]}, state="stopped", frames=M)
     assert columns(tanken.results(tmp_path), "frames", "task_score_frames") == [(M, 600_000)]
