@@ -61,8 +61,8 @@ class Study(BaseModel):
         grid = [point for name, method in self.methods.items() for point in _grid(name, method, sweeps[name])]
         for game, (name, method) in product(games, grid):
             path = Path(
-                _folder_name("_".join(str(v) if k == "game" else f"{k}={v}" for k, v in game.items())),
-                _folder_name(name),
+                folder_name("_".join(str(v) if k == "game" else f"{k}={v}" for k, v in game.items())),
+                folder_name(name),
             )
             if str(path).lower() in taken:
                 raise BadInput(f"Two cells of the study would share the folder {path}. Rename or drop one.")
@@ -165,7 +165,7 @@ def _names(value: Any) -> list[str]:
     return value if isinstance(value, list) else [name.strip() for name in str(value).split(",")]
 
 
-def _folder_name(text: str) -> str:
+def folder_name(text: str) -> str:
     return re.sub(r"[^\w=+.-]+", "-", text).strip(".-")[:120] or "unnamed"
 
 

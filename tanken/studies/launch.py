@@ -76,7 +76,7 @@ def carry_out(study: Study, trials: list[Trial], out: Path, address: str | None 
     log.info("%d of %d runs are finished.", len(trials) - len(waiting), len(trials))
     if not waiting:
         return
-    _check(waiting, local=address is None)
+    _check(waiting, out, local=address is None)
 
     from actors.ray.cluster import joined_ray, local_ray
     from tanken.studies.scheduler import Scheduler
@@ -96,12 +96,15 @@ def carry_out(study: Study, trials: list[Trial], out: Path, address: str | None 
 
 
 @guarded()  # so that the user's code leaves us in this folder
-def _check(trials: list[Trial], local: bool) -> None:
-    """Finds bad input before the first run starts. On a cluster the device and the memory are another node's."""
+def _check(trials: list[Trial], out: Path, local: bool) -> None:
+    """Finds bad input before the first run starts. On a cluster the device, memory and disk are another node's."""
     from actors.envs.task import find_task
     from learner.fast.device import choose_device
     from tanken.algorithms import ALGORITHMS, Site, check_users_bonus
+    from tanken.training.warm_start import find_source
 
+    for trial in trials if local else []:
+        find_source(trial.settings, RunFolder(out / trial.path))
     for settings in {trial.path.parent: trial.settings for trial in trials}.values():
         task = find_task(settings)
         if local:

@@ -28,7 +28,7 @@ from tanken.training.journal import Journal
 from tanken.training.run import Run
 from tanken.training.stopping import Stop
 from tanken.training.trackers import check_trackers, start_trackers
-from tanken.training.warm_start import WarmStart
+from tanken.training.warm_start import WarmStart, find_source
 
 if TYPE_CHECKING:  # Ray is imported late: the serial mode does without it
     from actors.ray.cluster import Cluster
@@ -107,8 +107,8 @@ def _planned(
             cluster = stack.enter_context(joined_ray(ray))
             resources.reclaim_threads()
         learner = make_learner(settings, task)
-        is_warm = getattr(settings, "init_from", "") and not checkpoints.kept(folder)
-        warm_start = WarmStart(settings, learner) if is_warm else None
+        source = find_source(settings, folder)
+        warm_start = WarmStart(source, settings, learner) if source else None
         if settings.workers == AUTO:
             on_gpu, cores = learner.device.type == "cuda", cores or resources.cores_of(cluster)
             settings = resources.with_workers_chosen(settings, task.row, on_gpu, cores)
@@ -143,12 +143,13 @@ def _carry_out(plan: Plan, folder: RunFolder) -> Status:
             log.info("%s: %s on %s, learner on %s.", verb, settings.algorithm, settings.game, plan.learner.device)
             for note in plan.task.notes():
                 log.info("%s", note)
-            if isinstance(settings, ReplayedSettings) and settings.frames <= settings.replay.prefill * plan.task.repeat:
+            if _ends_within_prefill(settings, plan.task):
                 log.warning(
                     "This run ends within its prefill, and learns nothing. Raise frames, or lower replay.prefill."
                 )
             run.reporter.write_status()
-            run.journal.write_provenance(provenance(plan.origin.folder, plan.learner.device), run.frames)
+            source = plan.warm_start.provenance if plan.warm_start else {}
+            run.journal.write_provenance(provenance(plan.origin.folder, plan.learner.device) | source, run.frames)
             run.journal.hooks = plan.hooks + start_trackers(settings, folder, stack)
             if watchdog:
                 _use_ray(run, plan.cluster, watchdog, stack)
@@ -160,6 +161,12 @@ def _carry_out(plan: Plan, folder: RunFolder) -> Status:
         status = run.reporter.write_status("finished" if run.finished else "stopped")
         log.info("%s at %s. The run is in %s", status["state"].title(), f"{run.frames:,} {plan.task.unit}", folder.path)
         return status
+
+
+def _ends_within_prefill(settings: Settings, task: Task) -> bool:
+    if not isinstance(settings, ReplayedSettings) or getattr(settings, "init_replay", False):
+        return False
+    return settings.frames <= settings.replay.prefill * task.repeat
 
 
 def _watchdog(plan: Plan, interrupted: Callable[[], bool]) -> "Watchdog | None":

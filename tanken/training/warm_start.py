@@ -7,10 +7,12 @@ from itertools import groupby
 from typing import Any
 
 from actors.pool import Pool
+from configs.changes import changes_between
 from configs.dreamer import DreamerSettings
 from configs.errors import BadInput
 from configs.games import find_layout
 from configs.load import flatten, load
+from configs.study import folder_name
 from learner.dreamer.learner import DreamerLearner
 from replay.archive import Archive
 from replay.chunks import LOST
@@ -23,42 +25,52 @@ log = logging.getLogger("tanken")
 REWARD_HEAD = "heads.reward."
 
 
-class WarmStart:
-    """Making one checks that the runs fit, and gives the learner the world model."""
+def find_source(settings: Any, folder: RunFolder) -> RunFolder | None:
+    """The run that `init_from` names, if its settings fit. None unless the run in `folder` still needs one."""
+    if not getattr(settings, "init_from", "") or checkpoints.kept(folder):
+        return None
+    path = settings.init_from.replace("{seed}", str(settings.seed)).replace("{game}", folder_name(settings.game))
+    if not (source := RunFolder(path)).holds_run:
+        raise BadInput(f"init_from names {source.path}, which is not a run folder. Train that run first.")
+    source.check_is_run()
+    if not isinstance(theirs := load(source.config), DreamerSettings):
+        raise BadInput(f"init_from needs a run of Dreamer, and {source.path} is of {theirs.algorithm}.")
+    for what, shaping in [("world model", _shaping_the_model)] + [("replay", _shaping_the_rows)] * settings.init_replay:
+        for _, name, their, our in changes_between(shaping(theirs), shaping(settings)):
+            raise BadInput(
+                f"The {what} of {source.path} is for {name}={their}, and this run has {our}. Make them the same."
+            )
+    if source.status()["state"] != "finished":
+        log.warning("init_from names %s, which has not finished. Its newest checkpoint is taken.", source.path)
+    return source
 
-    def __init__(self, settings: Any, learner: Any) -> None:
-        self.settings: DreamerSettings = settings
-        self.source = RunFolder(
-            settings.init_from.replace("{seed}", str(settings.seed)).replace("{game}", settings.game)
+
+class WarmStart:
+    """Making one checks that the networks fit, and gives the learner the world model."""
+
+    def __init__(self, source: RunFolder, settings: Any, learner: Any) -> None:
+        self.source, self.with_replay = source, settings.init_replay
+        self.checkpoint, self.saved = checkpoints.load_newest(
+            checkpoints.kept(source), "learner", "channel", "collectors"
         )
-        if not self.source.holds_run:
-            raise BadInput(f"init_from names {self.source.path}, which is not a run folder.")
-        self.source.check_is_run()
-        theirs = load(self.source.config)
-        if not isinstance(theirs, DreamerSettings):
-            raise BadInput(f"init_from needs a run of Dreamer, and {self.source.path} is of {theirs.algorithm}.")
-        self._check_same(_shaping_the_model(theirs), _shaping_the_model(settings), "world model")
-        if settings.init_replay:
-            self._check_same(_shaping_the_rows(theirs), _shaping_the_rows(settings), "replay")
-        _, self.saved = checkpoints.load_newest(checkpoints.kept(self.source), "learner", "channel", "collectors")
+        if not self.saved["channel"]["updates"]:
+            raise BadInput(f"The newest checkpoint of {source.path} has had no update. Let that run train first.")
         self._load_world(learner, self.saved.pop("learner"))
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """The other run may later move, or train on."""
+        return {"init_from": {"id": self.source.identity, "checkpoint": self.checkpoint.name}}
 
     def fill(self, replay: Any, collectors: Pool) -> None:
         """The other run's steps stand in for the prefill. They count towards neither frames nor updates."""
-        if self.settings.init_replay:
+        if self.with_replay:
             for rollout in self._whole_rollouts():
                 replay.take_in([rollout])
             replay.limiter.steps = min(replay.stored_steps, replay.limiter.prefill)
             collectors.started = self.saved["collectors"]["started"]  # so that new workers have ids of their own
-        steps = f", and {replay.stored_steps:,} steps of its replay" * self.settings.init_replay
+        steps = f", and {replay.stored_steps:,} steps of its replay" * self.with_replay
         log.info("Starting with the world model of %s%s.", self.source.path, steps)
-
-    def _check_same(self, theirs: dict[str, Any], ours: dict[str, Any], what: str) -> None:
-        for name in (name for name in ours if ours[name] != theirs[name]):
-            raise BadInput(
-                f"The {what} of {self.source.path} is for {name}={theirs[name]}, and this run has {ours[name]}. "
-                "Make them the same."
-            )
 
     def _load_world(self, learner: DreamerLearner, saved: dict[str, Any]) -> None:
         """The reward's bins depend on the discount and the bonus. If they differ, that head starts anew."""
