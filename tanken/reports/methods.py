@@ -9,6 +9,7 @@ import numpy as np
 from configs.changes import Change, affects_results
 from configs.errors import BadInput, suggest
 from configs.load import show
+from configs.study import folder_name
 from tanken.reports.runs import Record, grouped
 from tanken.reports.series import matches
 from tanken.reports.tables import rounded
@@ -22,6 +23,7 @@ Choice = Iterable[str] | Mapping[str, str]  # names, patterns and NAME=NEW, or n
 def sort_into_methods(records: list[Record]) -> list[Record]:
     """Runs are seeds of one method only if nothing else differs. Others get what differs added to their name."""
     for namesakes in grouped(records, "method").values():
+        _unify_sources(namesakes)
         _tell_apart(namesakes)
     originals: dict[tuple[str, str], list[Record]] = defaultdict(list)
     seen: Counter[tuple] = Counter()
@@ -66,6 +68,20 @@ def differing(records: list[Record]) -> list[str]:
     runs = Counter(record.values["algorithm"] for record in records)
     sometimes = {name for (name, algorithm), count in holders.items() if count < runs[algorithm]}  # a bonus's own
     return [name for name, seen in values.items() if len(seen) > 1 or name in sometimes]
+
+
+def _unify_sources(namesakes: list[Record]) -> None:
+    """Seeds that a script started from `free/0`, `free/1` and so on are as if they all had `free/{seed}`."""
+    paths = {record: path for record in namesakes if (path := record.values.get("init_from"))}
+    patterns = {record: _with_placeholders(path, record) for record, path in paths.items()}
+    if len(set(patterns.values())) < len(set(paths.values())):
+        for record, pattern in patterns.items():
+            record.values["init_from"] = pattern
+
+
+def _with_placeholders(path: str, record: Record) -> str:
+    path = path.replace(folder_name(record.values["game"]), "{game}")
+    return path if "{seed}" in path else re.sub(rf"(.*)(?<!\d){record.seed}(?!\d)", r"\1{seed}", path)
 
 
 def _tell_apart(namesakes: list[Record]) -> None:

@@ -106,6 +106,7 @@ def _task(
         "name": name,
         "unit": runs[0].unit,
         "budget": budget,
+        "head_starts": summaries.head_starts(runs),
         "further": sum(run.frames > budget + run.slack(budget) for run in runs),
         "final": [row for row in final if row["task"] == name],
         "published": published_at(name, budget),

@@ -11,6 +11,7 @@ from tanken.reports.comparison import Comparison
 from tanken.reports.published import human_normalised
 from tanken.reports.runs import Record, Score, grouped
 from tanken.reports.series import Rows
+from tanken.reports.tables import counted
 
 STATISTICS = {"IQM": Sample.iqm, "Median": Sample.median, "Mean": Sample.mean}
 THRESHOLDS = 101  # of a performance profile
@@ -22,8 +23,9 @@ Scores = dict[str, dict[str, list[Score]]]  # the seeds', by method and game
 class Suite:
     """Every method has the same games and the same budget."""
 
-    def __init__(self, protocol: str, scores: Scores, left_out: list[str]) -> None:
-        self.protocol, self.left_out = protocol, left_out  # methods and games
+    def __init__(self, protocol: str, scores: Scores, runs: list[Record], left_out: list[str]) -> None:
+        self.protocol, self.runs = protocol, runs
+        self.left_out = left_out  # methods, games and a count of other runs
         self.games = list(next(iter(scores.values())))
         self.seeds = {method: list(map(len, games.values())) for method, games in scores.items()}
         frames = [score.frames for games in scores.values() for seeds in games.values() for score in seeds]
@@ -89,7 +91,11 @@ def find_suites(comparison: Comparison) -> Iterator[Suite]:
         if found and len(games := sorted(set.intersection(*map(set, found.values())))) > 1:
             scores = {name: {game: found[name][game] for game in games} for name in comparison.methods if name in found}
             left_out = {run.method for run in runs} - set(found), {run.task.game for run in runs} - set(games)
-            yield Suite(protocol, scores, [name for names in left_out for name in sorted(names)])
+            names = [name for own in left_out for name in sorted(own)]
+            wanted = [run for run in runs if run.method in found and run.task.game in games]
+            if lacking := sum(run not in scored for run in wanted):
+                names.append(counted(lacking, "run"))
+            yield Suite(protocol, scores, wanted, names)
 
 
 def _of_most_games(runs: list[Record]) -> list[Record]:

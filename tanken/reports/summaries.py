@@ -1,6 +1,7 @@
 """The tables that sum a comparison up."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,9 @@ def scores_table(comparison: Comparison, final: Rows) -> Table:
     units = " or ".join(sorted({record.unit for record in comparison.records})).capitalize()
     seeds = counted(max(counts), "seed") if len(counts) == 1 else "seeds, whose number is in brackets"
     caption = f"Task scores: the mean of {seeds}, ± its 95% t-interval. The highest mean is bold, significant or not."
+    if left_out := sum(row["left_out"] for row in final):
+        caption += f" Left out for lack of a score at the budget: {counted(left_out, 'run')}."
+    caption += head_starts(comparison.records)
     return Table(caption, ["Task", units, *map(str.title, ends), *comparison.methods], rows)
 
 
@@ -53,12 +57,7 @@ def aggregates_table(suite: Suite) -> Table:
     counts = [count for own in suite.seeds.values() for count in own]
     seeds = counted(max(counts), "seed") if min(counts) == max(counts) else f"{min(counts)} to {max(counts)} seeds"
     caption = f"Human-normalised scores on {len(suite.games)} games at {span(suite.frames)} frames, with {seeds} each."
-    if max(counts) > 1:
-        caption += " In brackets are 95% stratified bootstrap intervals"
-        caption += ", which cover less than that with so few seeds." if min(counts) < ENOUGH_SEEDS else "."
-    if suite.left_out:
-        caption += f" Left out for lack of scores: {'; '.join(suite.left_out)}."
-    return Table(caption, ["Method", *suite.aggregates], rows)
+    return Table(caption + _caveats(suite), ["Method", *suite.aggregates], rows)
 
 
 def improvements_table(suite: Suite) -> Table:
@@ -67,7 +66,13 @@ def improvements_table(suite: Suite) -> Table:
         for one in suite.methods
     ]
     caption = "The probability that a run of the row's method beats one of the column's, on a game drawn at random."
-    return Table(caption, ["Method", *suite.methods], rows)
+    return Table(caption + _caveats(suite), ["Method", *suite.methods], rows)
+
+
+def head_starts(records: Iterable[Record]) -> str:
+    """A sentence to add to a caption, if any of the runs had `init_from`."""
+    methods = "; ".join(dict.fromkeys(record.method for record in records if record.values.get("init_from")))
+    return methods and f" These began with another run's world model, whose frames are not counted: {methods}."
 
 
 def settings_table(records: list[Record]) -> Table:
@@ -98,6 +103,17 @@ def provenance_table(records: list[Record]) -> Table:
     makers = _methods_by(records, [tuple(part or NOTHING for part in r.made_by.values()) for r in records])
     rows = [[*maker, methods] for maker, methods in makers.items()]
     return Table("What made the runs", ["tanken", "Your commit", "Hardware", "Methods"], rows)
+
+
+def _caveats(suite: Suite) -> str:
+    text = ""
+    if max(map(min, suite.seeds.values())) > 1:
+        text += " In brackets are 95% stratified bootstrap intervals"
+        is_few = min(map(min, suite.seeds.values())) < ENOUGH_SEEDS
+        text += ", which cover less than that with so few seeds." if is_few else "."
+    if suite.left_out:
+        text += f" Left out for lack of scores: {'; '.join(suite.left_out)}."
+    return text + head_starts(suite.runs)
 
 
 def _methods_by(records: list[Record], keys: list[Any]) -> dict[Any, str]:

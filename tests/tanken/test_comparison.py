@@ -11,6 +11,8 @@ from configs.load import dump, load
 from configs.study import Trial
 from tanken.reports.comparison import Comparison
 from tanken.reports.published import published_at
+from tanken.reports.suites import find_suites
+from tanken.reports.summaries import aggregates_table, scores_table
 from tanken.studies.launch import state
 
 M = 1_000_000
@@ -100,6 +102,32 @@ def test_one_name_has_one_set_of_settings_over_all_games(tmp_path):
         *("a (gamma=0.99)", "a (gamma=0.5)", "b (variant 2)", "b (variant 1)", "b (variant 2)"),
         *("c (bonus.units=default)", "c (bonus.units=3)"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("sources", "names"),
+    [
+        (["v1/Boxing/0", "v1/Pong/1"], ["a", "a"]),
+        (["free/0", "free/0"], ["a", "a"]),
+        (["short/0", "long/1"], ["a (init_from=short/0)", "a (init_from=long/1)"]),
+    ],
+)
+def test_runs_that_began_from_their_own_seeds_run_are_one_method(tmp_path, sources, names):
+    for seed, (game, source) in enumerate(zip(["Boxing", "Pong"], sources, strict=True)):
+        fake_run(tmp_path / game, {M: [1]}, label="a", game=game, seed=seed, init_from=source)
+    assert methods(tmp_path) == names
+
+
+def test_the_tables_name_a_head_start_and_count_the_runs_that_fell_short(tmp_path):
+    for game in ("Boxing", "Pong"):
+        fake_run(tmp_path / game, {M: [1]}, label="warm", game=game, init_from="free")
+    fake_run(tmp_path / "short", {M // 2: [1]}, label="warm", seed=1, init_from="free")
+    comparison = Comparison.read([tmp_path], at=M)
+    (suite,) = find_suites(comparison)
+    for table in (scores_table(comparison, comparison.final_rows()), aggregates_table(suite)):
+        assert table.caption.endswith(
+            ": 1 run. These began with another run's world model, whose frames are not counted: warm."
+        )
 
 
 def test_methods_are_chosen_renamed_and_ordered(tmp_path):
