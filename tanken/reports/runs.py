@@ -115,7 +115,7 @@ def read_run(folder: RunFolder, metrics: Collection[str] = ()) -> Record:
     return Record(
         folder=folder,
         values=values,
-        changes=changes,
+        changes=[Change(**redact(change._asdict())) for change in changes],
         provenance=read_rows(folder.provenance),
         task=task,
         unit=unit_of(values["game"], status["unit"]),

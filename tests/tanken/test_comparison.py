@@ -62,6 +62,12 @@ def test_a_change_that_an_earlier_version_did_not_record_is_still_shown(tmp_path
     ]
 
 
+def test_a_changed_setting_loses_its_secret(tmp_path):
+    change = {"frames": 1, "setting": "mlflow", "before": "", "after": "http://me:hush@host"}
+    append(fake_run(tmp_path, {M: [1]}).changes, [change])
+    assert Comparison.read([tmp_path]).change_rows()[-1]["after"] == "http://[redacted]@host"
+
+
 def test_copies_that_went_their_own_ways_are_not_two_seeds(tmp_path):
     original = fake_run(tmp_path / "a", {M: [1]})
     for name, score in {"b": 2, "c": 3}.items():
