@@ -145,10 +145,14 @@ def find_runs(paths: Iterable[str | Path]) -> list[RunFolder]:
     """Every run in or below the folders, each once."""
     runs: dict[Path, RunFolder] = {}
     for path in paths:
+        if not isinstance(path, str | os.PathLike):
+            raise BadInput(f"A folder is a path, not a {type(path).__name__}. Give each as an argument of its own.")
         if not (found := list(_runs_below(absolute(path)))):
             raise BadInput(f"There is no run in {path}. Give a run folder, or a folder that holds some.")
         for folder in found:
             runs.setdefault(folder.path.resolve(), folder)
+    if not runs:
+        raise BadInput("Give a run folder, or a folder that holds some.")
     return list(runs.values())
 
 

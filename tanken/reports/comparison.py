@@ -41,11 +41,11 @@ class Comparison:
         by: str = "frames",
     ) -> "Comparison":
         """Of every run in or below the folders. One that is there twice, as a copy, counts once."""
-        if at is not None and not (isinstance(at, int | float) and 1 <= at < 2**63):
-            raise BadInput(f"Cannot compare at {at} frames. Give a number such as 1000000 or 1e6.")
+        if at is not None and not (isinstance(at, int | float | np.number) and 1 <= at < 2**63):
+            raise BadInput(f"Cannot compare at {at!r} frames. Give a number such as 1000000 or 1e6.")
         if by not in ("frames", "time"):
             raise BadInput(f"Cannot draw curves by '{by}'. Choose frames or time.")
-        budget, metrics = None if at is None else round(at), _listed(metrics)
+        budget, metrics = None if at is None else round(float(at)), _listed(metrics or ())
         records = [read_run(folder, metrics) for folder in find_runs(paths)]
         if budget:
             for record in records:

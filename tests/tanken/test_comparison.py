@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 from helpers import lines, overrides, tiny
 from synthetic import append, columns, fake_run
@@ -158,7 +159,7 @@ def test_an_extended_seed_is_compared_where_the_others_ended(tmp_path):
     fake_run(tmp_path / "long", {M // 2: [3], M + 2000: [40], 2 * M: [99]}, seed=2, explored=[(M, 5), (2 * M, 7)])
     names = "seeds", "left_out", "task_score", "most_frames", "explore_score"
     assert final(tmp_path, *names) == [(3, 0, 20, M + 2000, 5)]
-    assert final(tmp_path, *names, at=5e5) == [(3, 0, 1, M // 2, None)]
+    assert final(tmp_path, *names, at=np.int64(500_000)) == [(3, 0, 1, M // 2, None)]
     assert final(tmp_path, *names, at=2e6) == [(1, 2, 99, 2 * M, 6)]
     assert columns(tanken.results(tmp_path), "task_score", "compared_score")[-1] == (99, 40)
     assert max(row["frames"] for row in tanken.curves(tmp_path, at=5e5)) == M // 2
@@ -215,6 +216,12 @@ def test_any_metric_by_frames_or_by_time(tmp_path):
     ]:
         with pytest.raises(tanken.BadInput, match=message):
             tanken.curves(tmp_path, **options)
+
+
+@pytest.mark.parametrize(("folders", "message"), [([], "Give a run folder"), ([["a", "b"]], "not a list")])
+def test_no_folder_or_a_list_of_them_is_refused(folders, message):
+    with pytest.raises(tanken.BadInput, match=message):
+        tanken.results(*folders)
 
 
 def test_a_study_names_a_setting_that_differs_from_its_finished_run(tmp_path):
