@@ -173,8 +173,11 @@ class Settings(Section):
 
     def check_unchanged(self, before: Mapping[str, Any]) -> None:
         """Refuses to go on with a run that had other settings, by dotted name, unless they are adjustable."""
-        for name, value, _, adjustable in self.entries():
-            if not adjustable and before.get(name) != value:
+        entries = {entry.name: entry for entry in self.entries()}
+        fixed = {name: entry.value for name, entry in entries.items() if not entry.adjustable}
+        dropped = {name: "its default" for name in before if name.startswith("bonus.") and name not in entries}
+        for name, value in (fixed | dropped).items():
+            if before.get(name) != value:
                 raise BadInput(
                     f"{name} cannot change from {before.get(name)} to {value} within a run. Go on by `tanken resume` "
                     "without it, or train in a new folder. `tanken presets NAME` marks the settings that can change."

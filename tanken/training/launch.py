@@ -63,6 +63,8 @@ def train(
     folder = RunFolder(out)
     values = flatten(settings.model_dump())
     if may_resume and folder.holds_run:
+        folder.check_is_run()
+        settings.check_unchanged(folder.first_settings())  # as overrides, the values could not drop a setting
         if values["workers"] in ("auto", folder.first_settings()["workers"]):
             del values["workers"]  # a retried job keeps the size that was chosen, or that it was scaled to
         return resume(out, values, ray, redis, hook)

@@ -15,6 +15,7 @@ from tanken.reports.published import published_at
 from tanken.reports.suites import find_suites
 from tanken.reports.summaries import aggregates_table, scores_table
 from tanken.studies.launch import state
+from tanken.training import launch
 
 M = 1_000_000
 
@@ -225,8 +226,16 @@ def test_no_folder_or_a_list_of_them_is_refused(folders, message):
 
 
 def test_a_study_names_a_setting_that_differs_from_its_finished_run(tmp_path):
-
     fake_run(tmp_path / "run", {100: [1]}, **overrides("explore"))
     assert state(Trial("run", tiny(frames=100, workers=1, eval__every=5)), tmp_path) == "finished"
     with pytest.raises(tanken.BadInput, match=r"model_lr=0\.0002 where the study has 0\.5"):
         state(Trial("run", tiny(frames=100, train__model_lr=0.5)), tmp_path)
+
+
+def test_a_dropped_setting_of_a_users_bonus_is_another_run(tmp_path):
+    fake_run(tmp_path / "run", {100: [1]}, **overrides("explore", bonus__kind="mine:Bonus", bonus__units=3))
+    settings, message = tiny(bonus__kind="mine:Bonus"), "bonus.units cannot change from 3 to its default"
+    with pytest.raises(tanken.BadInput, match=message):
+        state(Trial("run", settings), tmp_path)
+    with pytest.raises(tanken.BadInput, match=message):
+        launch.train(settings, tmp_path / "run", may_resume=True)
