@@ -23,14 +23,18 @@ class DreamedBonus(nn.Module):
         return {label(factor): factor.reward(steps).float() for factor in self.factors.values()}
 
     def reward(self, steps: Transitions) -> tuple[Tensor, Metrics]:
-        """Centring the last factor, not the product, makes a surprise that is no longer new repel the explorer."""
         parts = self.parts(steps)
-        *others, last = parts.values()
-        values = dict(zip(self.factors, [*others, self.centre(last)], strict=True))
-        reward = self.scale * self.rescale(self.formula(values))
+        reward = self.scale * self.rescale(self._centred(dict(zip(self.factors, parts.values(), strict=True))))
         return reward, {f"bonus/{name}": value.mean() for name, value in (parts | {"reward": reward}).items()}
 
     def losses(self, replayed: Replayed) -> tuple[Metrics, Metrics]:
         """The losses, and any other metrics."""
         losses = {label(factor): factor.loss(replayed.steps, replayed.kl) for factor in self.factors.values()}
         return {f"bonus/{name}_loss": loss.float().mean() for name, loss in losses.items()}, {}
+
+    def _centred(self, values: dict[str, Tensor]) -> Tensor:
+        """Centring a product's last factor makes a surprise that is no longer new repel the explorer."""
+        if len(self.formula.terms) > 1:
+            return self.centre(self.formula(values))
+        last = self.formula.names[-1]
+        return self.formula(values | {last: self.centre(values[last])})

@@ -96,6 +96,12 @@ def test_a_centred_product_centres_the_novelty_and_has_its_scale_as_its_deviatio
     torch.testing.assert_close(bonus.reward(batch)[0], 0.3 * product / product.std())
 
 
+def test_a_sum_is_centred_as_a_whole():
+    bonus, batch = make(bonus__kind="curiosity + novelty", explorer__centre_bonus=True), steps()
+    total = sum(factor.reward(batch) for factor in bonus.factors.values())
+    torch.testing.assert_close(bonus.reward(batch)[0], total - total.mean())
+
+
 def test_novelty_of_the_prior_ignores_the_sample_and_leaves_the_prior_alone():
     bonus, batch = make(explorer__novelty_of_prior=True), steps()
     prior = bonus.factors["novelty"].prior.func
