@@ -78,6 +78,8 @@ class BonusSettings(Section):
             if name == "none" or not (name in scales or is_users_kind(name)):
                 choose = f"Choose from {', '.join(scales)}, or name your own as my_module:MyBonus"
                 what = f"bonus.kind={kind} is unknown" if name == kind else f"bonus.kind={kind} cannot hold '{name}'"
+                if kind and re.search(r"[-/(),^]|^$", name):
+                    raise ValueError(f"{what}. A formula has only bonuses and numbers, with * or + between them")
                 raise ValueError(f"{what}. {suggest(name, scales.keys() - {'none'}, choose)}")
         if kind == "none" and given.get("scale"):
             raise ValueError("bonus.scale has no bonus to multiply. Set bonus.kind too, or drop it")

@@ -125,7 +125,8 @@ def _unknown_preset(name: str | Path) -> BadInput:
 
 def _layer(below: Values, above: Values) -> Values:
     """Lays values over others. A new kind of bonus inherits neither the scaling nor a user's own settings."""
-    if above.get("bonus.kind", below.get("bonus.kind")) != below.get("bonus.kind"):
+    old, new = (str(values.get("bonus.kind")).replace(" ", "") for values in (below, below | above))
+    if old != new:
         shared = {name for algorithm in ALGORITHMS for name in _names(algorithm)}
         own = {name for name in below if name.startswith("bonus.") and name not in shared}
         below = {name: value for name, value in below.items() if name not in own | SCALING}

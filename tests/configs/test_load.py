@@ -52,6 +52,7 @@ def test_frames_in_any_usual_spelling(text):
         ("bonus.scael=1", "Did you mean bonus.scale?"),
         ("noisy_action=true", "Did you mean env.noisy_action?"),
         ("bonus.kind=novelti", "Did you mean novelty?"),
+        ("bonus.kind=(e3b+rnd)*icm", "A formula has only"),
         ("bonus.kind=zzz", "Choose from none, curiosity"),
         ("bonus=product", "no setting 'bonus'"),
         ("env.size=4", "8 or more"),
@@ -81,6 +82,7 @@ def test_a_new_kind_of_bonus_inherits_no_scale():
     assert typed("explore", "bonus.kind=product * rnd").bonus.scale == 0.02
     assert typed("explore", "bonus.scale=3", "bonus.kind=novelty").bonus.scale == 3
     assert adjust(load("explore"), {"bonus.kind": "plan2explore"}).bonus.scale == 1e-4
+    assert adjust(typed("explore", "bonus.scale=3"), {"bonus.kind": "capped_kl * obs_novelty"}).bonus.scale == 3
     own = typed("explore", "bonus.kind=mine:Own", "bonus.width=3")
     assert own.bonus.model_extra == {"width": 3}
     assert (own.explorer.centre_bonus, own.explorer.normalise_bonus) == (False, False)
