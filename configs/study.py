@@ -1,6 +1,7 @@
 """A study: methods x games x seeds, from one TOML file."""
 
 import re
+import zlib
 from collections.abc import Iterator, Mapping
 from itertools import product
 from math import prod
@@ -17,6 +18,7 @@ from configs.settings import Settings
 
 STUDIES = {path.stem: path for path in sorted(Path(__file__).with_name("studies").glob("*.toml"))}
 MAX_RUNS = 10_000
+LONGEST_NAME = 120  # of a folder
 
 # What `small=true` lays over each algorithm's settings, besides the sizes and rates of dreamer-small for Dreamer.
 SMALL = {"frames": 100_000, "workers": 1, "envs_per_worker": 4, "eval.every": 25_000, "eval.episodes": 2}
@@ -62,7 +64,7 @@ class Study(BaseModel):
         for game, (name, method) in product(games, grid):
             path = Path(
                 folder_name("_".join(str(v) if k == "game" else f"{k}={v}" for k, v in game.items())),
-                folder_name(name),
+                _method_folder(name),
             )
             if str(path).lower() in taken:
                 raise BadInput(f"Two cells of the study would share the folder {path}. Rename or drop one.")
@@ -166,7 +168,13 @@ def _names(value: Any) -> list[str]:
 
 
 def folder_name(text: str) -> str:
-    return re.sub(r"[^\w=+.-]+", "-", text).strip(".-")[:120] or "unnamed"
+    return re.sub(r"[^\w=+.-]+", "-", text).strip(".-")[:LONGEST_NAME] or "unnamed"
+
+
+def _method_folder(name: str) -> str:
+    """The names of a large grid differ only beyond the cut, so a checksum tells them apart."""
+    folder = folder_name(name)
+    return folder if len(folder) < LONGEST_NAME else f"{folder}-{zlib.crc32(name.encode()):08x}"
 
 
 def _small(settings: Settings) -> Values:

@@ -99,6 +99,12 @@ def test_a_sweep_gives_a_method_for_each_point_of_its_grid(tmp_path):
     assert str(runs[1].path) == "Pong/m-bonus.scale=0.01-model.two_hot=false/seed-0"
 
 
+def test_a_grid_of_many_settings_has_a_folder_for_each_point(tmp_path):
+    keys = "centre_bonus", "normalise_bonus", "normalise_advantage", "novelty_of_prior"
+    sweep = "".join(f"sweep.explorer.{key} = [false]\n" for key in keys) + "sweep.gamma = [0.9, 0.99]"
+    assert len({run.path for run in trials(study_of(tmp_path, sweep))}) == 2
+
+
 def test_a_sweep_of_an_environments_argument_keeps_the_others(tmp_path):
     runs = trials(study_of(tmp_path, "env.kwargs.a = 1\nsweep.env.kwargs.b = [[1], [2, 3]]"))
     assert [run.settings.env.kwargs for run in runs] == [{"a": 1, "b": [1]}, {"a": 1, "b": [2, 3]}]
