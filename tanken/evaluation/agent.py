@@ -10,11 +10,13 @@ import torch
 
 from actors.envs.task import find_task
 from actors.policies.base import Steps
+from configs.changes import changes_between
 from configs.errors import BadInput
-from configs.load import adjust, load
+from configs.load import adjust, flatten, load
 from tanken.algorithms import ALGORITHMS
 from tanken.evaluation.as_gymnasium import AsGymnasium, observation_space
 from tanken.folder import RunFolder
+from tanken.redaction import redact
 from tanken.training import checkpoints
 
 
@@ -38,8 +40,7 @@ class Agent:
         if mode is not None:
             self.settings = adjust(self.settings, {"eval.mode": mode})
         self.task = find_task(self.settings)
-        if overrides:
-            self._change_environment(overrides)
+        self.changed = self._change_environment(overrides) if overrides else {}
         self.checkpoint, saved = checkpoints.load_newest(candidates, "learner", "progress")
         self._saved, self.frames = saved["learner"], saved["progress"]["frames"]
         with torch.random.fork_rng(devices=[]):
@@ -48,14 +49,18 @@ class Agent:
         self.policy.version = self._saved["_extra_state"]
         self.reset()
 
-    def _change_environment(self, overrides: Mapping[str, Any]) -> None:
+    def _change_environment(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the settings that now differ from the run's."""
         if others := [name for name in overrides if not name.startswith("env.")]:
             raise BadInput(f"{others[0]} cannot change in an evaluation. Only env. settings can, such as env.sticky=0.")
-        trained, self.settings = self.task, adjust(self.settings, overrides)
+        trained, before = self.task, flatten(self.settings.model_dump())
+        self.settings = adjust(self.settings, overrides)
         self.task = find_task(self.settings)
         if (self.task.row, self.task.action_space) != (trained.row, trained.action_space):
             names = " and ".join(overrides)
             raise BadInput(f"With {names}, the observations or actions are not those that the policy was trained on.")
+        changes = changes_between(before, flatten(self.settings.model_dump()))
+        return redact({change.setting: change.after for change in changes})
 
     def load_into(self, module: torch.nn.Module, prefix: str = "") -> None:
         """Gives the learner, or its part under `prefix`, the checkpoint's state."""

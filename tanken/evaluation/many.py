@@ -8,7 +8,7 @@ from typing import Any
 
 from configs.errors import BadInput
 from tanken.evaluation.agent import Agent
-from tanken.evaluation.scoring import describe_mean, evaluate
+from tanken.evaluation.scoring import describe_changes, describe_mean, evaluate
 from tanken.reports.comparison import Comparison
 from tanken.reports.tables import counted, span
 from tanken.stats import interval
@@ -38,7 +38,11 @@ def summarise_seeds(results: list[dict[str, Any]]) -> list[dict[str, Any]]:
         means, frames = [seed["mean"] for seed in seeds], [seed["frames"] for seed in seeds]
         summaries.append(
             {"task": task, "method": method, "seeds": len(seeds), "mean": fmean(means), "interval": interval(means)}
-            | {"least_frames": min(frames), "most_frames": max(frames), "unit": seeds[0]["unit"]}
+            | {
+                "least_frames": min(frames),
+                "most_frames": max(frames),
+                **{name: seeds[0][name] for name in ("unit", "policy", "changed")},
+            }
         )
     return summaries
 
@@ -50,7 +54,8 @@ def print_results(results: Iterable[dict[str, Any]]) -> None:
         cut = f", with {count} episodes ended at the time limit" if (count := result["truncated"]) else ""
         print(f"{result['run']} at {result['frames']:,} {result['unit']}: {describe_mean(result)}{cut}", flush=True)
         seen.append(result)
-    print("\nMeans over seeds:")
+    print(f"\nMeans over seeds, of the {seen[0]['policy']} policy:")
     for own in summarise_seeds(seen):
         frames = f"{span([own['least_frames'], own['most_frames']])} {own['unit']}"
-        print(own["task"], own["method"], counted(own["seeds"], "seed"), frames, describe_mean(own), sep=" | ")
+        task = own["task"] + describe_changes(own["changed"])
+        print(task, own["method"], counted(own["seeds"], "seed"), frames, describe_mean(own), sep=" | ")

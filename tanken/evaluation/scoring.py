@@ -9,7 +9,7 @@ import torch
 
 from actors.worker import Assignment, Evaluator
 from configs.errors import BadInput
-from configs.load import adjust
+from configs.load import adjust, show
 from replay.channel import Writer
 from tanken.algorithms import ALGORITHMS
 from tanken.evaluation.agent import Agent
@@ -43,6 +43,7 @@ def evaluate(agent: Agent, episodes: int, seed: int, video: Path | None) -> dict
         "frames": agent.frames,
         "unit": agent.task.unit,
         "checkpoint": agent.checkpoint.name,
+        "changed": agent.changed,
     }
 
 
@@ -51,8 +52,13 @@ def describe_mean(result: dict[str, Any]) -> str:
     return f"{result['mean']:,.2f}{ends}"
 
 
+def describe_changes(changed: dict[str, Any]) -> str:
+    return " with " * bool(changed) + ", ".join(f"{name}={show(value)}" for name, value in changed.items())
+
+
 def print_result(result: dict[str, Any]) -> None:
-    print(f"The {result['policy']} policy at {result['frames']:,} {result['unit']} scores {describe_mean(result)}.")
+    who = f"The {result['policy']} policy at {result['frames']:,} {result['unit']}"
+    print(f"{who} scores {describe_mean(result)}{describe_changes(result['changed'])}.")
     print("Scores:", *(f"{score:.10g}" for score in result["scores"]))
     if result["truncated"]:
         print(f"{result['truncated']} of the episodes ended at the time limit.")

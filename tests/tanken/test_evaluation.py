@@ -104,6 +104,7 @@ def test_many_runs_are_evaluated_under_other_settings(tmp_path, monkeypatch, cap
     cli.app(["eval", "scale=1", "env.max_episode_frames=2", "--episodes", "3"], standalone_mode=False)
     *runs, _, _, method = capsys.readouterr().out.splitlines()
     assert [f": {row['mean']:.2f} (95%" in line for row, line in zip(found, runs, strict=True)] == [True, True]
+    assert method.startswith("toys:Counter-v0 with env.max_episode_frames=2 |")
     assert f"| a3c | 2 seeds | 14 steps | {np.mean([row['mean'] for row in found]):.2f} (95%" in method
 
     for settings, message in [({"gamma": 0.5}, "Only env. settings"), ({"env": {"size": 32}}, "not those that")]:
