@@ -1,8 +1,10 @@
 """One Rainbow update, and the bonus that new frames get before they are stored."""
 
 import copy
+import logging
 import math
 from collections.abc import Callable
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -25,6 +27,8 @@ from learner.rainbow.targets import project, transitions
 from replay.record import Batch
 from replay.streams import Memory
 
+log = logging.getLogger("tanken")
+
 
 class RainbowLearner(Learner):
     policy: RainbowPolicy
@@ -40,6 +44,7 @@ class RainbowLearner(Learner):
 
         self.relabel = self._add_bonus if self.bonus else None
         self._bonuses: list[float] = []
+        self._has_warned = False
         state, networks = nn.ModuleList([self.policy, self.optimizer]), nn.ModuleList([self.policy, self.target])
         update = Update(self.backward, {"rainbow": self.optimizer}, state, networks, blocks=[self.losses])
         self.accelerator = Accelerator(update, hardware)
@@ -84,4 +89,11 @@ class RainbowLearner(Learner):
 
     def metrics(self) -> dict[str, float]:
         seen, self._bonuses = self._bonuses, []
-        return super().metrics() | ({"bonus/reward": sum(seen) / len(seen)} if seen else {})
+        if not seen:
+            return super().metrics()
+        if (mean := fmean(seen)) > 1 and not self._has_warned:
+            log.warning(
+                "The bonus is %.3g a step, and the clip at 1 hides the game's rewards. Lower bonus.scale.", mean
+            )
+            self._has_warned = True
+        return super().metrics() | {"bonus/reward": mean}

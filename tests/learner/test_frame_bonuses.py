@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import tiny
+from updates import learner_and_batch
 
 from actors.envs.environment import random_play
 from actors.envs.task import find_task
@@ -120,3 +121,12 @@ def test_an_episodic_bonus_falls_within_an_episode_across_rollouts_and_begins_an
     found = np.concatenate([observer(rows[t : t + 4], memory, "cpu")["e3b"] for t in (0, 3, 6, 9)])
     ages = np.array([[0, 1, 2, 3, 4, 0, 1, 2, 3, 4, 0, 1], [0, 1, 2, 0, 1, 0, 1, 2, 3, 4, 0, 1]]).T
     np.testing.assert_allclose(found, (ages > 0) / (ages + 0.1), rtol=1e-2)
+
+
+@pytest.mark.parametrize(("kind", "warnings"), [("e3b", 0), ("100 * e3b", 1)])
+def test_rainbow_warns_once_of_a_bonus_that_fills_the_clip(kind, warnings, caplog):
+    learner, batch = learner_and_batch("rainbow", bonus__kind=kind, bonus__size=8)
+    for _ in range(2):
+        learner.relabel(batch.rows, {})
+        learner.metrics()
+    assert caplog.text.count("Lower bonus.scale") == warnings
