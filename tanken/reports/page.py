@@ -58,10 +58,20 @@ def write_report(comparison: Comparison, out: Path, smooth: bool) -> Path:
     page = templates.get_template("page.html").render(parts, runs=data["runs"], smooth=smooth, sources=SOURCES)
     exports.write()
     write_whole(out, page)
-    if held_back := [task["name"] for task in tasks if task["further"]]:
-        message = "Some runs went further than the budget that all have reached, on %s. --at chooses another."
-        log.warning(message, held_back[0] if len(held_back) == 1 else f"{len(held_back)} tasks")
+    if held_back := [runs for runs, task in zip(comparison.tasks.values(), tasks, strict=True) if task["further"]]:
+        _warn_of_budgets(held_back)
     return exports.folder
+
+
+def _warn_of_budgets(tasks: list[list[Record]]) -> None:
+    runs = [run for own in tasks for run in own]
+    shortest = min([run for run in runs if len(run.evaluated)] or runs, key=lambda run: run.frames)
+    log.warning(
+        "Some runs went further than the budget that all have reached, on %s. The shortest is %s. "
+        "--at chooses another budget.",
+        runs[0].task if len(tasks) == 1 else f"{len(tasks)} tasks",
+        shortest.folder.path,
+    )
 
 
 def _data(comparison: Comparison, curves: list[Curves], suites: list[Suite]) -> dict[str, Rows]:

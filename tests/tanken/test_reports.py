@@ -74,7 +74,7 @@ def test_a_lowered_budget_is_warned_of(tmp_path, caplog):
     for seed in (1, 2):
         fake_run(tmp_path / str(seed), {}, frames=seed * 10**6, seed=seed)
     tanken.report(tmp_path, out=tmp_path / "report.html")
-    assert "went further than the budget that all have reached, on Boxing" in caplog.text
+    assert f"the budget that all have reached, on Boxing. The shortest is {tmp_path / '1'}." in caplog.text
     assert "Compared at 1,000,000 frames, although 1 of" in (tmp_path / "report.html").read_text()
 
 
