@@ -102,7 +102,7 @@ def over_seeds(seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def _joined(bins: list[np.ndarray]) -> list[np.ndarray]:
     """Each seed's bins, with two neighbours made one if no seed has both: an edge has split one evaluation there."""
     held = np.array([np.bincount(own, minlength=POINTS + 1) > 0 for own in bins])
-    used, shared, into = held.any(0), (held[:, :-1] & held[:, 1:]).any(0), np.arange(POINTS + 1)
+    used, shared, into = held.sum(0) > 0, (held[:, :-1] & held[:, 1:]).any(0), np.arange(POINTS + 1)
     for first in np.flatnonzero(used[:-1] & used[1:] & ~shared):
         if into[first] == first:
             into[first + 1] = first
