@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 from helpers import lines, overrides, tiny
 from synthetic import append, columns, fake_run
@@ -11,7 +12,10 @@ from configs.load import dump, load
 from configs.study import Trial
 from tanken.reports.comparison import Comparison
 from tanken.reports.published import published_at
+from tanken.reports.suites import find_suites
+from tanken.reports.summaries import aggregates_table, scores_table
 from tanken.studies.launch import state
+from tanken.training import launch
 
 M = 1_000_000
 
@@ -60,6 +64,12 @@ def test_a_change_that_an_earlier_version_did_not_record_is_still_shown(tmp_path
     ]
 
 
+def test_a_changed_setting_loses_its_secret(tmp_path):
+    change = {"frames": 1, "setting": "mlflow", "before": "", "after": "http://me:hush@host"}
+    append(fake_run(tmp_path, {M: [1]}).changes, [change])
+    assert Comparison.read([tmp_path]).change_rows()[-1]["after"] == "http://[redacted]@host"
+
+
 def test_copies_that_went_their_own_ways_are_not_two_seeds(tmp_path):
     original = fake_run(tmp_path / "a", {M: [1]})
     for name, score in {"b": 2, "c": 3}.items():
@@ -102,6 +112,32 @@ def test_one_name_has_one_set_of_settings_over_all_games(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("sources", "names"),
+    [
+        (["v1/Boxing/0", "v1/Pong/1"], ["a", "a"]),
+        (["free/0", "free/0"], ["a", "a"]),
+        (["short/0", "long/1"], ["a (init_from=short/0)", "a (init_from=long/1)"]),
+    ],
+)
+def test_runs_that_began_from_their_own_seeds_run_are_one_method(tmp_path, sources, names):
+    for seed, (game, source) in enumerate(zip(["Boxing", "Pong"], sources, strict=True)):
+        fake_run(tmp_path / game, {M: [1]}, label="a", game=game, seed=seed, init_from=source)
+    assert methods(tmp_path) == names
+
+
+def test_the_tables_name_a_head_start_and_count_the_runs_that_fell_short(tmp_path):
+    for game in ("Boxing", "Pong"):
+        fake_run(tmp_path / game, {M: [1]}, label="warm", game=game, init_from="free")
+    fake_run(tmp_path / "short", {M // 2: [1]}, label="warm", seed=1, init_from="free")
+    comparison = Comparison.read([tmp_path], at=M)
+    (suite,) = find_suites(comparison)
+    for table in (scores_table(comparison, comparison.final_rows()), aggregates_table(suite)):
+        assert table.caption.endswith(
+            ": 1 run. These began with another run's world model, whose frames are not counted: warm."
+        )
+
+
 def test_methods_are_chosen_renamed_and_ordered(tmp_path):
     for number, label in enumerate(["m (x=10)", "m (x=2)", "plain", "[odd]"]):
         fake_run(tmp_path / str(number), {M: [1]}, label=label)
@@ -124,7 +160,7 @@ def test_an_extended_seed_is_compared_where_the_others_ended(tmp_path):
     fake_run(tmp_path / "long", {M // 2: [3], M + 2000: [40], 2 * M: [99]}, seed=2, explored=[(M, 5), (2 * M, 7)])
     names = "seeds", "left_out", "task_score", "most_frames", "explore_score"
     assert final(tmp_path, *names) == [(3, 0, 20, M + 2000, 5)]
-    assert final(tmp_path, *names, at=5e5) == [(3, 0, 1, M // 2, None)]
+    assert final(tmp_path, *names, at=np.int64(500_000)) == [(3, 0, 1, M // 2, None)]
     assert final(tmp_path, *names, at=2e6) == [(1, 2, 99, 2 * M, 6)]
     assert columns(tanken.results(tmp_path), "task_score", "compared_score")[-1] == (99, 40)
     assert max(row["frames"] for row in tanken.curves(tmp_path, at=5e5)) == M // 2
@@ -134,6 +170,14 @@ def test_methods_are_compared_where_both_were_evaluated(tmp_path):
     fake_run(tmp_path / "a", {500_000: [1], M: [2]}, label="a")
     fake_run(tmp_path / "b", {500_100: [3], 700_000: [4]}, label="b")
     assert final(tmp_path, "task_score", "most_frames") == [(1, 500_000), (3, 500_100)]
+
+
+def test_a_curve_has_one_point_for_each_of_its_own_evaluations(tmp_path):
+    fake_run(tmp_path / "dense", {frames: [0] for frames in range(1000, 10_001, 1000)}, label="dense")
+    for seed, early in enumerate([0, 60]):  # on either side of a bin's edge
+        fake_run(tmp_path / str(seed), {5000 - early: [seed], 10_000 - early: [8 + seed]}, label="sparse", seed=seed)
+    rows = [row for row in tanken.curves(tmp_path) if row["method"] == "sparse"]
+    assert columns(rows, "seed", "frames", "value") == [(0, 4970, 0), (0, 9970, 8), (1, 4970, 1), (1, 9970, 9)]
 
 
 def test_a_score_keeps_its_own_frames(tmp_path):
@@ -175,9 +219,23 @@ def test_any_metric_by_frames_or_by_time(tmp_path):
             tanken.curves(tmp_path, **options)
 
 
-def test_a_study_names_a_setting_that_differs_from_its_finished_run(tmp_path):
+@pytest.mark.parametrize(("folders", "message"), [([], "Give a run folder"), ([["a", "b"]], "not a list")])
+def test_no_folder_or_a_list_of_them_is_refused(folders, message):
+    with pytest.raises(tanken.BadInput, match=message):
+        tanken.results(*folders)
 
+
+def test_a_study_names_a_setting_that_differs_from_its_finished_run(tmp_path):
     fake_run(tmp_path / "run", {100: [1]}, **overrides("explore"))
     assert state(Trial("run", tiny(frames=100, workers=1, eval__every=5)), tmp_path) == "finished"
     with pytest.raises(tanken.BadInput, match=r"model_lr=0\.0002 where the study has 0\.5"):
         state(Trial("run", tiny(frames=100, train__model_lr=0.5)), tmp_path)
+
+
+def test_a_dropped_setting_of_a_users_bonus_is_another_run(tmp_path):
+    fake_run(tmp_path / "run", {100: [1]}, **overrides("explore", bonus__kind="mine:Bonus", bonus__units=3))
+    settings, message = tiny(bonus__kind="mine:Bonus"), "bonus.units cannot change from 3 to its default"
+    with pytest.raises(tanken.BadInput, match=message):
+        state(Trial("run", settings), tmp_path)
+    with pytest.raises(tanken.BadInput, match=message):
+        launch.train(settings, tmp_path / "run", may_resume=True)
