@@ -86,6 +86,12 @@ class TrainSettings(Section):
     slow_critic_every: int = setting(100, "Updates between copies to the slow critic; with v3, its memory", ge=1)
 
 
+def is_predicted(kind: str) -> bool:
+    """Does a part of this bonus need observations?"""
+    sees_frames = any(getattr(own, "sees_frames", False) for own in users_classes(kind))
+    return sees_frames or not set(Formula(kind).names).isdisjoint(PREDICTED_KINDS)
+
+
 class DreamerBonusSettings(BonusSettings):
     default_scales = DEFAULT_SCALES
 
@@ -94,9 +100,7 @@ class DreamerBonusSettings(BonusSettings):
 
     @classmethod
     def default_scale(cls, kind: str) -> float:
-        sees_frames = any(getattr(own, "sees_frames", False) for own in users_classes(kind))
-        is_predicted = sees_frames or set(Formula(kind).names) & set(PREDICTED_KINDS)
-        return PREDICTED_SCALE if is_predicted else super().default_scale(kind)
+        return PREDICTED_SCALE if is_predicted(kind) else super().default_scale(kind)
 
 
 class ExplorerSettings(Section):
@@ -168,7 +172,7 @@ class DreamerSettings(ReplayedSettings):
         """Of a two-hot head: DreamerV3's 255, or only as many as the returns of bounded rewards can reach."""
         if not self.model.two_hot:
             return None
-        is_normalised = self.explorer.normalise_bonus or set(self.bonus.formula.names) & set(PREDICTED_KINDS)
+        is_normalised = self.explorer.normalise_bonus or is_predicted(self.bonus.kind)
         unbounded_bonus = self.bonus.kind != "none" and not is_normalised
         if reward == "raw" or self.gamma == 1 or unbounded_bonus:
             return 255

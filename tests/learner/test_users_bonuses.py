@@ -107,7 +107,7 @@ def test_the_same_bonuses_serve_rainbow_and_dreamer(tmp_path):
     np.testing.assert_allclose(0.01 * notes[:, 1] + notes[:, 2], rows["reward"].T.ravel(), rtol=1e-5)
     assert not stored(run)[1]["reward"].any()  # the task policy never sees a bonus
     assert lines(run / "metrics.jsonl")[-1]["bonus/brightness"] == 0.25
-    assert tiny(**changes).bonus.scale == 0.02
+    assert (tiny(**changes).bonus.scale, tiny(**changes).bins("tanh")) == (0.02, tiny().bins("tanh"))
     assert launch.resume(run, {"frames": 160})["frames"] >= 160
 
 
