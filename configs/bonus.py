@@ -66,7 +66,9 @@ class BonusSettings(Section):
 
     @classmethod
     def default_scale(cls, kind: str) -> float:
-        return cls.default_scales.get(kind, 1.0)
+        """A formula has the smallest of its parts'. A user's class has 1."""
+        scales = cls.default_scales
+        return scales[kind] if kind in scales else min(scales.get(name, 1.0) for name in Formula(kind).names)
 
     @model_validator(mode="before")
     @classmethod

@@ -26,10 +26,7 @@ class Sample:
         self.games = [np.array(seeds, float) for seeds in games]
         self.has_interval = min(map(len, games)) > 1
         # For each game [1 + resamples, seeds]. The first row is the sample itself, and each row sums to 1.
-        self.weights = [
-            np.vstack([even := np.full(count, 1 / count), rng.multinomial(count, even, RESAMPLES) / count])
-            for count in map(len, games)
-        ]
+        self.weights = [_resampled(len(seeds), rng) for seeds in games]
 
     def mean(self) -> Estimate:
         return _estimate(self._game_means().mean(0), self)
@@ -65,6 +62,12 @@ class Sample:
 
     def _pooled(self) -> tuple[np.ndarray, np.ndarray]:
         return np.concatenate(self.games), np.hstack(self.weights) / len(self.games)
+
+
+def _resampled(seeds: int, rng: np.random.Generator) -> np.ndarray:
+    """Drawing one run fewer than there are gives a mean the right variance (Rao and Wu 1988)."""
+    even, drawn = np.full(seeds, 1 / seeds), max(1, seeds - 1)
+    return np.vstack([even, rng.multinomial(drawn, even, RESAMPLES) / drawn])
 
 
 def _estimate(statistics: np.ndarray, *samples: Sample) -> Estimate:

@@ -80,6 +80,7 @@ def test_a_text_setting_stays_as_typed(text, tmp_path):
 def test_a_new_kind_of_bonus_inherits_no_scale():
     assert typed("explore", "bonus.kind=novelty").bonus.scale == 0.06
     assert typed("explore", "bonus.kind=product * rnd").bonus.scale == 0.02
+    assert typed("rainbow", "bonus.kind=e3b * rnd + cts").bonus.scale == 0.01
     assert typed("explore", "bonus.scale=3", "bonus.kind=novelty").bonus.scale == 3
     assert adjust(load("explore"), {"bonus.kind": "plan2explore"}).bonus.scale == 1e-4
     assert adjust(typed("explore", "bonus.scale=3"), {"bonus.kind": "capped_kl * obs_novelty"}).bonus.scale == 3

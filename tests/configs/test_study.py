@@ -11,7 +11,7 @@ def trials(source, *words):
 
 @pytest.mark.parametrize(
     ("name", "runs"),
-    [("hard-exploration", 110), ("noisy-tv", 20), ("reward-noise", 30), ("maze", 30), ("maze-leads", 35)],
+    [("hard-exploration", 110), ("noisy-tv", 20), ("reward-noise", 30), ("maze", 40), ("maze-leads", 35)],
 )
 def test_the_shipped_studies_have_a_folder_for_each_run(name, runs):
     for small in ("false", "true"):

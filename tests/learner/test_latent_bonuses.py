@@ -56,7 +56,7 @@ def test_the_product_multiplies_its_factors():
 
 
 def test_a_formula_is_a_sum_of_products():
-    bonus, batch = make(bonus__kind="product * 2 + 0.5*plan2explore + novelty"), steps()
+    bonus, batch = make(bonus__kind="product * 2 + 0.5*plan2explore + novelty", bonus__scale=1), steps()
     curiosity, novelty, disagreement = (factor.reward(batch) for factor in bonus.factors.values())
     torch.testing.assert_close(bonus.reward(batch)[0], 2 * curiosity * novelty + 0.5 * disagreement + novelty)
 
@@ -97,7 +97,7 @@ def test_a_centred_product_centres_the_novelty_and_has_its_scale_as_its_deviatio
 
 
 def test_a_sum_is_centred_as_a_whole():
-    bonus, batch = make(bonus__kind="curiosity + novelty", explorer__centre_bonus=True), steps()
+    bonus, batch = make(bonus__scale=1, bonus__kind="curiosity + novelty", explorer__centre_bonus=True), steps()
     total = sum(factor.reward(batch) for factor in bonus.factors.values())
     torch.testing.assert_close(bonus.reward(batch)[0], total - total.mean())
 

@@ -46,8 +46,10 @@ def test_the_statistics_are_rliables():
         ]
     )
     np.testing.assert_allclose(ours[:, 0], theirs[:, 0], atol=1e-6)
-    np.testing.assert_allclose(ours[:4], theirs[:4], atol=0.01)
-    np.testing.assert_allclose(ours[4:], theirs[4:], atol=0.03)  # a profile moves in steps of one run in 35
+    wider = np.diff(ours[:, 1:])[:, 0] / np.diff(theirs[:, 1:])[:, 0]
+    np.testing.assert_allclose(wider[2], (5 / 4) ** 0.5, rtol=0.04)  # rliable draws five runs of five, and we four
+    np.testing.assert_allclose(wider, 1.15, atol=0.2)
+    np.testing.assert_allclose(ours[:, 1:].mean(1), theirs[:, 1:].mean(1), atol=0.05)
 
 
 def test_a_game_with_more_seeds_counts_no_more_and_one_seed_gives_no_interval():
