@@ -14,6 +14,8 @@ class RainbowModelSettings(Section):
     atoms: int = setting(51, "Atoms of the return's distribution", ge=2, le=501)
     max_value: float = setting(10.0, "The atoms span this far to each side of 0", gt=0)
     noisy: bool = setting(False, "NoisyNets: both dense layers learn their own noise")
+    duelling: bool = setting(False, "Add a term that all actions share to their logits")
+    standardise: bool = setting(False, "Centre and scale each pixel of a screen by its running statistics")
 
 
 class RainbowTrainSettings(Section):

@@ -69,7 +69,7 @@ class EnvSettings(Section):
         [], "Gymnasium: names of wrappers, or tables of a name and arguments"
     )
     max_episode_frames: int = setting(108_000, "Truncate an episode here; this is not a death", ge=1)
-    atari_size: int = setting(64, "Atari and KeyMaze: pixels a side, unless env.size is set", ge=8, le=256)
+    atari_size: int = setting(64, "Atari, KeyMaze and Catch: pixels a side, unless env.size is set", ge=8, le=256)
     mode: int = setting(-1, "Atari: the game's mode; -1 is its usual one", ge=-1)
     difficulty: int = setting(-1, "Atari: the game's difficulty; -1 is its usual one", ge=-1)
     sticky: float = setting(0.25, "Atari: the chance that a frame repeats the last frame's action", ge=0, lt=1)

@@ -14,16 +14,16 @@ from configs.bonus import is_users_kind
 from configs.errors import BadInput, suggest
 from configs.load import Values, Word, adjust, flatten, load, read_toml, show
 from configs.paths import absolute
+from configs.rainbow import RainbowSettings
 from configs.settings import Settings
 
 STUDIES = {path.stem: path for path in sorted(Path(__file__).with_name("studies").glob("*.toml"))}
 MAX_RUNS = 10_000
 LONGEST_NAME = 120  # of a folder
 
-# What `small=true` lays over each algorithm's settings, besides the sizes and rates of dreamer-small for Dreamer.
+# What `small=true` lays over each algorithm's settings, besides the sizes and rates of its small preset.
 SMALL = {"frames": 100_000, "workers": 1, "envs_per_worker": 4, "eval.every": 25_000, "eval.episodes": 2}
 SMALL_REPLAY = {"replay.capacity": 100_000, "replay.max_gb": 0.5, "replay.prefill": 1_000, "publish_every": 20}
-SMALL_RAINBOW = {"model.depth": 8, "model.units": 128, "train.target_every": 200, "epsilon.decay_steps": 10_000}
 
 
 class Trial(NamedTuple):
@@ -180,8 +180,11 @@ def _method_folder(name: str) -> str:
 def _small(settings: Settings) -> Values:
     if settings.algorithm == "a3c":
         return SMALL | {"workers": 2, "envs_per_worker": 8, "train.optimizer": "adam", "train.lr": 1e-3}
-    if settings.algorithm == "rainbow":
-        return SMALL | SMALL_REPLAY | SMALL_RAINBOW
-    small, taken = flatten(load("dreamer-small").model_dump()), ("model.", "train.", "batch", "chunk", "env.atari_size")
-    del small["train.imitation"]  # it is part of the way of exploring
-    return SMALL | SMALL_REPLAY | {name: value for name, value in small.items() if name.startswith(taken)}
+    small = flatten(load(f"{settings.algorithm}-small").model_dump())
+    for name in ("train.imitation", "model.noisy"):  # they are part of the way of exploring
+        small.pop(name, None)
+    taken = "model.", "train.", "batch", "chunk", "env.atari_size"
+    values = SMALL | SMALL_REPLAY | {name: value for name, value in small.items() if name.startswith(taken)}
+    if isinstance(settings, RainbowSettings):
+        values["epsilon.decay_steps"] = min(settings.epsilon.decay_steps, small["epsilon.decay_steps"])
+    return values

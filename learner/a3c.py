@@ -44,7 +44,7 @@ class A3CLearner(Learner):
             self._update_scaling(batch.seen)
         if self.standardises_returns:
             self.policy.returns.update(batch.metrics["a3c/return"], batch.metrics["a3c/return_deviation"])
-        parameters = list(self.policy.parameters())
+        parameters = list(self.optimizer.trained.values())
         for parameter, values in zip(parameters, unflatten(batch.values, parameters), strict=True):
             parameter.grad = torch.empty_like(parameter).copy_(values)
         norm = self.optimizer.step() / self.envs

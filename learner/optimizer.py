@@ -31,6 +31,9 @@ class Optimizer(nn.Module, ABC):
         """Applies the gradients and clears them. Returns their norm before clipping."""
         return step_together([self])[0]
 
+    def _state(self, part: str, names: Iterable[str]) -> list[Tensor]:
+        return [getattr(self, f"{name}:{part}") for name in names]
+
     def _step_counts(self, names: Iterable[str]) -> list[Tensor]:
         """The counters of these parameters, which rise before each step that is taken."""
         return []
@@ -91,9 +94,6 @@ class Adam(Optimizer):
     def _descend(self, gradients: dict[str, Tensor], excess: Tensor, broken: Tensor) -> None:
         self._adam([self.trained[name] for name in gradients], gradients, excess, broken, self.lr, BETA1, self.decay)
 
-    def _state(self, part: str, names: Iterable[str]) -> list[Tensor]:
-        return [getattr(self, f"{name}:{part}") for name in names]
-
     def _adam(
         self,
         values: Sequence[Tensor],
@@ -104,23 +104,9 @@ class Adam(Optimizer):
         beta1: float,
         decay: float,
     ) -> None:
-        torch._fused_adamw_(  # the kernel of torch's fused Adam, which also divides and skips
-            list(values),
-            list(gradients.values()),
-            self._state("mean", gradients),
-            self._state("square", gradients),
-            self._state("peak", gradients) if self.amsgrad else [],
-            self._state("steps", gradients),
-            lr=lr,
-            beta1=beta1,
-            beta2=0.999,
-            weight_decay=decay / lr,
-            eps=self.eps,
-            amsgrad=self.amsgrad,
-            maximize=False,
-            grad_scale=excess,
-            found_inf=broken,
-        )
+        mean, square, steps = (self._state(part, gradients) for part in ("mean", "square", "steps"))
+        moments = mean, square, self._state("peak", gradients) if self.amsgrad else [], steps
+        _fused_adam(values, list(gradients.values()), moments, excess, broken, lr, (beta1, 0.999), self.eps, decay)
 
 
 class LaProp(Adam):
@@ -155,21 +141,68 @@ class LaProp(Adam):
 
 
 class RMSprop(Optimizer):
-    """Epsilon is added outside the root."""
+    """A3C's, which adds epsilon outside the root. It is Adam after many steps, with each gradient as its own mean."""
 
-    def __init__(
-        self, trained: nn.Module, lr: float, clip: float, smoothing: float, eps: float, momentum: float = 0.0
-    ) -> None:
-        super().__init__(trained, lr, clip, ["square", "velocity"] if momentum else ["square"])
-        self.smoothing, self.eps, self.momentum = smoothing, eps, momentum
+    forever: Tensor
+
+    def __init__(self, trained: nn.Module, lr: float, clip: float, smoothing: float, eps: float) -> None:
+        super().__init__(trained, lr, clip, ["square"])
+        self.smoothing, self.eps = smoothing, eps
+        self.register_buffer("forever", torch.tensor(1e9), persistent=False)
 
     def _descend(self, gradients: dict[str, Tensor], excess: Tensor, broken: Tensor) -> None:
-        sound, gain = 1 - broken, torch.where(broken > 0, 0, 1 / excess)
-        for name, gradient in gradients.items():
-            gradient.nan_to_num_().mul_(gain)
-            square = getattr(self, f"{name}:square").lerp_(gradient.square(), sound * (1 - self.smoothing))
-            change = gradient.div_(square.sqrt().add_(self.eps))
-            if self.momentum:
-                velocity = getattr(self, f"{name}:velocity")
-                change = sound * velocity.mul_(1 - sound * (1 - self.momentum)).add_(change)
-            self.trained[name].sub_(change, alpha=self.lr)
+        values, own = [self.trained[name] for name in gradients], list(gradients.values())
+        moments: tuple[list[Tensor], ...] = own, self._state("square", gradients), [], [self.forever] * len(own)
+        _fused_adam(values, own, moments, excess, broken, self.lr, (0, self.smoothing), self.eps, decay=0)
+
+
+class MomentumRMSprop(Optimizer):
+    """TensorFlow's, which adds epsilon inside the root and starts the mean square at 1. Its steps are far smaller."""
+
+    def __init__(self, trained: nn.Module, lr: float, smoothing: float, eps: float, momentum: float) -> None:
+        super().__init__(trained, lr, math.inf, ["square", "velocity"])
+        self.smoothing, self.eps, self.momentum = smoothing, eps, momentum
+        torch._foreach_add_(self._state("square", self.trained), 1)
+
+    def _descend(self, gradients: dict[str, Tensor], excess: Tensor, broken: Tensor) -> None:
+        sound, own = 1 - broken, [gradient.nan_to_num_() for gradient in gradients.values()]
+        squares, velocities = self._state("square", gradients), self._state("velocity", gradients)
+        torch._foreach_mul_(own, sound)
+        torch._foreach_mul_(squares, 1 - sound * (1 - self.smoothing))
+        torch._foreach_addcmul_(squares, own, own, 1 - self.smoothing)
+        torch._foreach_mul_(velocities, 1 - sound * (1 - self.momentum))
+        torch._foreach_addcdiv_(velocities, own, torch._foreach_sqrt(torch._foreach_add(squares, self.eps)))
+        values: list[Tensor] = [self.trained[name] for name in gradients]
+        torch._foreach_sub_(values, list(torch._foreach_mul(velocities, sound * self.lr)))
+
+
+def _fused_adam(
+    values: Sequence[Tensor],
+    gradients: list[Tensor],
+    moments: tuple[list[Tensor], ...],
+    excess: Tensor,
+    broken: Tensor,
+    lr: float,
+    betas: tuple[float, float],
+    eps: float,
+    decay: float,
+) -> None:
+    """The kernel of torch's fused Adam, which also divides and skips. Moments are means, squares, peaks and steps."""
+    means, squares, peaks, steps = moments
+    torch._fused_adamw_(
+        list(values),
+        gradients,
+        means,
+        squares,
+        peaks,
+        steps,
+        lr=lr,
+        beta1=betas[0],
+        beta2=betas[1],
+        weight_decay=decay / lr,
+        eps=eps,
+        amsgrad=bool(peaks),
+        maximize=False,
+        grad_scale=excess,
+        found_inf=broken,
+    )

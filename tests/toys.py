@@ -219,6 +219,22 @@ class Maze(Toy):
         return self.WALLPAPERS[self.room]
 
 
+class Gallery(Toy):
+    """Pays nothing, for 20 steps. One action of four shows a new picture of four shades, and the others a blank."""
+
+    action_space = Discrete(4)
+
+    def begin(self):
+        self.looks = False
+
+    def play(self, action):
+        self.looks = action == 2
+        return 0.0, self.t == 20
+
+    def image(self):
+        return self.looks * self.np_random.integers(256, size=(2, 2), dtype=np.uint8).repeat(32, 0).repeat(32, 1)
+
+
 class Corridor(Toy):
     """The goal is the last of 24 cells. In each, one move of four leads on, two lead back, and one shows static."""
 
@@ -311,5 +327,6 @@ gym.register("Sprite-v0", Sprite)
 gym.register("Constant-v0", Constant, max_episode_steps=4)
 gym.register("TwoNoises-v0", TwoNoises)
 gym.register("Maze-v0", Maze, max_episode_steps=22)
+gym.register("Gallery-v0", Gallery)
 gym.register("Corridor-v0", Corridor, max_episode_steps=100)
 gym.register("Unruly-v0", Unruly)

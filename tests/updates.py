@@ -3,6 +3,8 @@
 import numpy as np
 import torch
 from helpers import tiny
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from actors.envs.environment import random_play
 from actors.envs.task import find_task
@@ -16,6 +18,15 @@ from tanken.algorithms import make_learner
 
 UPDATES = [(preset, {}) for preset in PRESETS if load(preset).algorithm != "a3c"]  # A3C's gradients are the workers'
 UPDATES.append(("explore", {"bonus__kind": "plan2explore"}))
+
+
+class OnlyOnDevice(TorchDispatchMode):
+    """A meta tensor has no values, so reading one raises. This also refuses any tensor that lives on the host."""
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        for value in tree_leaves([args, kwargs]):
+            assert not torch.is_tensor(value) or value.is_meta, f"{operation} was given a tensor on the host"
+        return operation(*args, **kwargs or {})
 
 
 def learner_and_batch(preset="explore", windows=3, **changes):

@@ -1,1 +1,1 @@
-"""Atari, Gymnasium and KeyMaze behind one small interface, and the stream of rows that workers read from them."""
+"""Every kind of game behind one small interface, and the stream of rows that workers read from them."""

@@ -11,6 +11,7 @@ import gymnasium
 
 from actors.envs.atari import AtariGame
 from actors.envs.base import Game
+from actors.envs.catch import Catch
 from actors.envs.gym import GymGame
 from actors.envs.making import Recipe, find_wrappers
 from actors.envs.maze import KeyMaze, make_layout
@@ -53,12 +54,14 @@ def find_game(settings: Settings) -> MakeGame:
         return partial(AtariGame, rom, env)
     if (layout := find_layout(game, settings.seed)) is not None:
         return partial(KeyMaze, make_layout(layout), env)
+    if game.lower() == "catch" and not _is_registered(game):
+        return partial(Catch, env)
     members = vars(import_module(module)) if module not in ("", PASSED) else {}
     if source := gymnasium.registry.get(name) or (members.get(name) if callable(members.get(name)) else None):
         return partial(GymGame, Recipe(name, module, source, find_wrappers(env)), env)
     if module in (PASSED, "__main__"):
         raise BadInput(f"The game {game} was a function in a Python script. Pass it again, as game=FUNCTION.")
-    known = [*([] if module else [*ROMS, "KeyMaze"]), *filter(_is_registered, gymnasium.registry)]
+    known = [*([] if module else [*ROMS, "KeyMaze", "Catch"]), *filter(_is_registered, gymnasium.registry)]
     mend = suggest(name, known, "Name an Atari game, such as Pong, or a Gymnasium id, such as my_module:Maze-v0.")
     raise BadInput(f"There is no game '{game}'. {mend}")
 

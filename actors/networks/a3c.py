@@ -14,6 +14,7 @@ from actors.networks.scaling import Inputs
 from configs.a3c import A3CSettings
 
 CONTEXT_UNITS = 128
+DILATION = 3  # with it a cell of a map sees 84 pixels across, and without it 36
 STILL_PIXEL_DEVIATION = 5.0  # of 255: keeps a pixel that never moved in random play from being blown up
 
 
@@ -57,9 +58,14 @@ class A3CNetwork(nn.Module):
         if self.inputs.vector_size:
             self.dense = mlp(self.inputs.vector_size, [CONTEXT_UNITS], 2 * size.depth)
         self.branches = nn.Conv2d(2 * size.depth, sum(self.widths), 3, padding=1)  # side by side, as one product
-        self.context = nn.Linear(2 * size.depth * height * width, CONTEXT_UNITS)
+        self.is_local = size.local and self.inputs.has_image
+        if self.is_local:
+            self.position = nn.Parameter(torch.zeros(1, 2 * size.depth, height, width))
+            self.widen = nn.Conv2d(2 * size.depth, 2 * size.depth, 3, padding=DILATION, dilation=DILATION)
+        else:
+            self.context = nn.Linear(2 * size.depth * height * width, CONTEXT_UNITS)
         self.local_heads = nn.ModuleList(ScalarOutput(size.depth) for _ in range(maps))
-        self.context_heads = nn.ModuleList(ScalarOutput(CONTEXT_UNITS) for _ in range(maps))
+        self.context_heads = nn.ModuleList(ScalarOutput(CONTEXT_UNITS) for _ in range(0 if self.is_local else maps))
         self.lstm_input = nn.Linear(2 * size.depth * -(-height // 2) * -(-width // 2), 4 * size.units)
         self.lstm_memory = nn.Parameter(torch.empty(size.units, 4 * size.units).uniform_(-1, 1) / size.units**0.5)
         self.actor = Head(nn.Linear(size.units, self.actions.outputs), self.actions.distribution)
@@ -70,7 +76,7 @@ class A3CNetwork(nn.Module):
         for layer in self.apply(glorot).modules():
             if isinstance(layer, nn.Conv2d):
                 nn.init.orthogonal_(layer.weight, 2**0.5)
-        for layer in (self.context, self.lstm_input):
+        for layer in [self.lstm_input] if self.is_local else [self.context, self.lstm_input]:
             nn.init.normal_(layer.weight, std=layer.in_features**-0.5)
         value_head, *others = *self.local_heads, *self.context_heads, self.actor.network
         nn.init.orthogonal_(value_head.get_parameter("weight"), 0.1)
@@ -94,11 +100,14 @@ class A3CNetwork(nn.Module):
 
     def encode(self, image: Tensor, vector: Tensor) -> Encoding:
         x = self.features(image, vector)
+        if self.is_local:  # each cell learns where it is, and what lies around it
+            x = x + self.position
+            x = x + F.relu(self.widen(x))
         policy_map, *branches = F.relu_(self.branches(x)).permute(0, 2, 3, 1).split(self.widths, -1)
-        # A cell sees a third of the screen, so each map gets a term from the whole of it.
-        context = F.elu(self.context(x.permute(0, 2, 3, 1).flatten(1)))[:, None, None]
-        heads = zip(branches, self.local_heads, self.context_heads, strict=True)
-        maps = torch.stack([local(branch) + whole(context) for branch, local, whole in heads], -1)
+        maps = torch.stack([head(branch) for branch, head in zip(branches, self.local_heads, strict=True)], -1)
+        if not self.is_local:
+            context = F.elu(self.context(x.permute(0, 2, 3, 1).flatten(1)))[:, None, None]
+            maps = maps + torch.stack([head(context) for head in self.context_heads], -1)
 
         pooled = F.max_pool2d(attend(policy_map, maps[..., : self.gates]).permute(0, 3, 1, 2), 2, ceil_mode=True)
         value, *log_variance = maps.amax((1, 2)).unbind(-1)

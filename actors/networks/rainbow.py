@@ -57,7 +57,7 @@ class QNetwork(nn.Module):
         super().__init__()
         self.size = size = settings.model
         dense = NoisyLinear if size.noisy else nn.Linear
-        (*sides, channels), features, self.brightest = inputs.image_shape, 0, 255 if task.is_screen else 1
+        (*sides, channels), features, self.brightest = inputs.image_shape, 0, 255 if inputs.pixels is None else 1
         if inputs.has_image:
             self.convolutions = NatureConvolutions([*sides, size.stack * channels], size.depth)
             features += self.convolutions.outputs
@@ -65,7 +65,7 @@ class QNetwork(nn.Module):
             self.dense = nn.Sequential(nn.Linear(size.stack * inputs.vector_size, VECTOR_UNITS), nn.ReLU())
             features += VECTOR_UNITS
         self.hidden = dense(features, size.units)
-        self.output = dense(size.units, task.actions * size.atoms)
+        self.output = dense(size.units, (size.duelling + task.actions) * size.atoms)
         for layer in self.modules():
             if type(layer) in (nn.Conv2d, nn.Linear):
                 weight = layer.get_parameter("weight")
@@ -86,7 +86,11 @@ class QNetwork(nn.Module):
         if vectors.numel():
             features.append(self.dense(vectors.transpose(0, 1).flatten(1).type_as(like)))
         logits = self.output(F.relu(self.hidden(torch.cat(features, 1) if features[1:] else features[0])))
-        return logits.float().unflatten(-1, (-1, self.size.atoms)).log_softmax(-1)
+        logits = logits.float().unflatten(-1, (-1, self.size.atoms))
+        if self.size.duelling:
+            value, advantages = logits[:, :1], logits[:, 1:]
+            logits = value + advantages - advantages.mean(1, keepdim=True)
+        return logits.log_softmax(-1)
 
     def greedy(self, log_probs: Tensor) -> Tensor:
         return (log_probs.exp() * self.support()).sum(-1).argmax(-1)

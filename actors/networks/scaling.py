@@ -175,12 +175,12 @@ class StandardisedReturns(nn.Module):
 class Inputs(nn.Module):
     """What A3C and Rainbow take: an image for their convolutions, and a vector for a dense layer.
 
-    A screen's bytes pass as they are. An image that is too small for their strides joins the vector.
+    Unless `standardise` is set, a screen's bytes pass as they are. An image too small for the strides joins the vector.
     """
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, standardise: bool = False) -> None:
         super().__init__()
-        self.pixels = RangedPixels(task.image_shape) if task.has_image and not task.is_screen else None
+        self.pixels = make_pixels(task, True) if task.has_image and (standardise or not task.is_screen) else None
         self.numbers = StandardisedVector(task.vector_size) if task.vector_size else None
         self.has_image = task.is_screen or min(task.image_shape[:2]) >= SMALLEST_CONVOLVED
         self.image_shape = task.image_shape if self.has_image else (0, 0, 0)

@@ -60,7 +60,10 @@ class A3CPolicy(Policy):
         for lstm_input, first in zip(encoded.lstm_input[:-1], steps.first[:-1], strict=True):
             state = network.lstm_step(state, lstm_input, first)
             outputs.append(state[0])
-        return self.loss_of(network.actor(torch.stack(outputs)), encoded.value, encoded.variance[:-1], steps)
+        loss, metrics = self.loss_of(network.actor(torch.stack(outputs)), encoded.value, encoded.variance[:-1], steps)
+        if network.gates and network.is_local:
+            loss = loss + self.settings.train.gate_cost * (1 + encoded.maps[:-1, ..., 0]).square().mean((2, 3)).sum()
+        return loss, metrics
 
     def loss_of(
         self, policy: ActionDistribution, value: Tensor, variance: Tensor, steps: Steps
@@ -70,8 +73,10 @@ class A3CPolicy(Policy):
         value, deviation = self.returns.restore(value), self.returns.deviation
         returns = n_step_returns(steps, value.detach(), self.settings.gamma)
         error = (returns - value[:-1]) / deviation
-        value_loss = self.settings.train.value_scale * gaussian_loss(error, variance)
-        losses = value_loss - log_prob * error.detach() - self.settings.train.entropy * entropy
+        train = self.settings.train
+        value_loss = train.value_scale * gaussian_loss(error, variance) * variance.detach() ** train.beta
+        advantage = error * variance ** (train.beta - 1) if train.weight_policy else error
+        losses = value_loss - log_prob * advantage.detach() - train.entropy * entropy
         if isinstance(policy, BoundedNormal):
             losses = losses + SATURATION_SCALE * policy.saturation()
 

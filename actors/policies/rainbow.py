@@ -24,7 +24,7 @@ class RainbowPolicy(Policy):
         super().__init__()
         if not isinstance(task.action_space, Discrete):
             raise BadInput(f"Rainbow plays only Discrete actions, and {settings.game} has others. Use Dreamer or A3C.")
-        self.settings, self.actions, self.inputs = settings, task.actions, Inputs(task)
+        self.settings, self.actions, self.inputs = settings, task.actions, Inputs(task, settings.model.standardise)
         self.network = QNetwork(settings, task, self.inputs)
 
     def initial(self, count: int) -> State:

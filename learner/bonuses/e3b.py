@@ -19,6 +19,8 @@ RIDGE = 0.1
 class E3B(EpisodicBonus):
     """Its state is the inverse of the features' covariance. A new frame earns up to 10, and its nth repeat 1 / n."""
 
+    capturable = True
+
     def __init__(self, settings: BonusSettings, task: Task) -> None:
         super().__init__(settings, task)
         convolutions, outputs = make_encoder(settings.size)

@@ -26,6 +26,7 @@ class Frames(NamedTuple):
 class FrameModel(nn.Module, ABC):
     sees_frames = True
     batch = 32  # the most frames that it learns from at once, unless `bonus.batch` is set
+    capturable = False  # it changes only its own tensors, in place, and reads none on the host: fit for a CUDA graph
 
     def __init__(self, settings: BonusSettings, task: Task) -> None:
         super().__init__()

@@ -36,6 +36,8 @@ def inverse_model(features: int, task: Task) -> nn.Sequential:
 
 
 class ICM(FrameBonus):
+    capturable = True
+
     def __init__(self, settings: BonusSettings, task: Task) -> None:
         super().__init__(settings, task)
         self.encoder, features = make_encoder(settings.size)

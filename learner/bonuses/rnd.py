@@ -33,6 +33,8 @@ class RunningMoments(nn.Module):
 
 
 class RND(FrameBonus):
+    capturable = True
+
     def __init__(self, settings: BonusSettings, task: Task) -> None:
         super().__init__(settings, task)
         self.target = self._network(extra_layers=0).requires_grad_(False)

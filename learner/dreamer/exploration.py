@@ -31,4 +31,4 @@ def make_exploration(settings: DreamerSettings, task: Task, policy: DreamerPolic
     repeatable = [check_latent_bonus(factor, hardware) for name, factor in latent.items() if name not in KINDS]
     bonus = DreamedBonus(settings, latent) if latent == factors else PredictedBonus(settings, factors)
     pixels = policy.encoder.scaling("image") if task.has_image else None
-    return Exploration(bonus, Observer(factors, pixels), all(repeatable))
+    return Exploration(bonus, Observer(factors, pixels, hardware.captures), all(repeatable))

@@ -81,7 +81,7 @@ def first_sound(candidates: Mapping[str, Callable[[], Path]], plain: Path, batch
             break
         except Exception as failure:  # the compiler's, CUDA's or a Disagreement
             log.debug("Why %s failed:", name, exc_info=True)
-            failures.append(f"{name} failed ({_cause(failure)})")
+            failures.append(f"{name} failed ({cause_of(failure)})")
     else:
         name, path = PLAIN, plain
     if failures:
@@ -95,7 +95,7 @@ def first_sound(candidates: Mapping[str, Callable[[], Path]], plain: Path, batch
     return name, path
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     """The compiler wraps the error that matters, and follows it with pages of advice."""
     error = getattr(error, "inner_exception", error)
     return str(error).strip().partition("\n")[0][:200].rstrip(".") or type(error).__name__

@@ -1,13 +1,13 @@
-"""The path that records a whole update, optimisers included, as one CUDA graph."""
+"""CUDA graphs, and the path that records a whole update as one, optimisers included."""
 
 import gc
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from learner.base import Metrics
 from learner.fast.paths import Path, RewrittenPath, restoring
@@ -17,37 +17,48 @@ from learner.fast.update import Update
 WARM_UP_CALLS = 3  # the first runs the blocks eagerly, the second compiles them, and the third settles the allocator
 
 
+class Graph:
+    """A function of tensors on the device, recorded once. Each replay overwrites the last one's result."""
+
+    def __init__(
+        self, function: Callable[..., Any], inputs: Sequence[Tensor], state: nn.Module, stream: torch.cuda.Stream
+    ) -> None:
+        self._inputs, self._graph = [tensor.to(stream.device, copy=True) for tensor in inputs], torch.cuda.CUDAGraph()
+        with restoring(state), _on(stream):  # the warm-up takes real optimiser steps
+            for _ in range(WARM_UP_CALLS):
+                function(*self._inputs)
+            with _refusing_host_reads():  # here they are a plain error; a failed capture would spoil CUDA's state
+                function(*self._inputs)
+        gc.collect()  # an earlier graph must not be freed during this capture
+        try:
+            with _on(stream), torch.cuda.graph(self._graph, stream=stream):
+                self._result = function(*self._inputs)
+        except Exception:
+            state.zero_grad()
+            with torch.cuda.graph(torch.cuda.CUDAGraph()):  # or torch's generator would stay in the broken capture
+                torch.zeros((), device=stream.device)
+            raise
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        for buffer, tensor in zip(self._inputs, inputs, strict=True):
+            buffer.copy_(tensor if tensor.is_cuda else tensor.pin_memory(), non_blocking=True)
+        self._graph.replay()
+        return self._result
+
+
 class CapturedPath(RewrittenPath):
     """Each replay overwrites the last one's metrics."""
 
     def __init__(self, update: Update, device: torch.device, dtype: torch.dtype, compiles: bool) -> None:
         super().__init__(update, device, dtype, Rewrites(update, dtype, for_gpu=True, compiles=compiles))
         self._main, self._side = torch.cuda.Stream(priority=-1), torch.cuda.Stream()
-        self._graph = torch.cuda.CUDAGraph()
         self._in_use: Any = None
 
     def prepare(self, *batch: Tensor) -> None:
-        self._batch = [tensor.to(self.device, copy=True) for tensor in batch]
-        with restoring(self.update.state), _on(self._main):  # the warm-up takes real optimiser steps
-            for _ in range(WARM_UP_CALLS):
-                super().__call__(*self._batch)
-            with _refusing_host_reads():  # here they are a plain error; a failed capture would spoil CUDA's state
-                super().__call__(*self._batch)
-        gc.collect()  # an earlier graph must not be freed during this capture
-        try:
-            with _on(self._main), torch.cuda.graph(self._graph, stream=self._main):
-                self._metrics = super().__call__(*self._batch)
-        except Exception:
-            self.update.state.zero_grad()
-            with torch.cuda.graph(torch.cuda.CUDAGraph()):  # or torch's generator would stay in the broken capture
-                torch.zeros((), device=self.device)
-            raise
+        self._graph = Graph(super().__call__, batch, self.update.state, self._main)
 
     def __call__(self, *batch: Tensor) -> Metrics:
-        for buffer, tensor in zip(self._batch, batch, strict=True):
-            buffer.copy_(tensor.pin_memory(), non_blocking=True)
-        self._graph.replay()
-        return dict(self._metrics)
+        return dict(self._graph(*batch))
 
     def beside(self, work: Callable[..., Metrics], *arguments: Any) -> Metrics:
         """A backward pass writes only gradients and runs no module's code, so the two streams cannot race."""

@@ -4,7 +4,6 @@ import copy
 import logging
 import math
 from collections.abc import Callable
-from statistics import fmean
 
 import numpy as np
 import torch
@@ -39,11 +38,12 @@ class RainbowLearner(Learner):
         self.policy = RainbowPolicy(settings, task)
         self.target = copy.deepcopy(self.policy.network).requires_grad_(False)
         self.optimizer = Adam(self.policy, settings.train.lr, clip=math.inf, eps=1.5e-4)
-        self.bonus = Observer(make_bonuses(settings.bonus, frame_contracts(settings, task)), self.policy.inputs.pixels)
+        bonuses = make_bonuses(settings.bonus, frame_contracts(settings, task))
+        self.bonus = Observer(bonuses, self.policy.inputs.pixels, hardware.captures)
         self.to(hardware.device)
 
         self.relabel = self._add_bonus if self.bonus else None
-        self._bonuses: list[float] = []
+        self._bonuses: list[tuple[float, float]] = []  # of each rollout: the mean, and the share that fills the clip
         self._has_warned = False
         state, networks = nn.ModuleList([self.policy, self.optimizer]), nn.ModuleList([self.policy, self.target])
         update = Update(self.backward, {"rainbow": self.optimizer}, state, networks, blocks=[self.losses])
@@ -81,7 +81,7 @@ class RainbowLearner(Learner):
 
     def _add_bonus(self, rows: np.ndarray, memory: Memory) -> np.ndarray:
         bonus = self.settings.bonus.scale * self.settings.bonus.formula(self.bonus(rows, memory, self.device))
-        self._bonuses.append(float(bonus.mean()))
+        self._bonuses.append((bonus.clip(max=1).mean(), (bonus >= 1).mean()))
 
         # Clipped to [-1, 1] with the reward, but never so as to cut off the reward's own noise.
         reward = rows["reward"][1:]
@@ -91,9 +91,8 @@ class RainbowLearner(Learner):
         seen, self._bonuses = self._bonuses, []
         if not seen:
             return super().metrics()
-        if (mean := fmean(seen)) > 1 and not self._has_warned:
-            log.warning(
-                "The bonus is %.3g a step, and the clip at 1 hides the game's rewards. Lower bonus.scale.", mean
-            )
+        mean, clipped = np.mean(seen, 0).tolist()
+        if clipped > 0.5 and self.updates and not self._has_warned:  # at first every frame is new
+            log.warning("The bonus is above 1 at most steps, and the clip hides the game's rewards. Lower bonus.scale.")
             self._has_warned = True
-        return super().metrics() | {"bonus/reward": mean}
+        return super().metrics() | {"bonus/reward": mean, "bonus/clipped": clipped}

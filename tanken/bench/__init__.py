@@ -9,7 +9,7 @@ import torch
 
 from configs.errors import BadInput, suggest
 from learner.fast.device import choose_device
-from tanken.bench import a3c, operations, parts, redis_load, runs, waits
+from tanken.bench import a3c, gradients, operations, parts, redis_load, runs, waits
 from tanken.bench.timing import Figures, Overrides
 
 CASES: dict[str, Callable[[Overrides], Figures]] = {
@@ -28,6 +28,7 @@ CASES: dict[str, Callable[[Overrides], Figures]] = {
     "checkpoint": waits.checkpoint,
     "commands": waits.commands,
     "a3c": a3c.against_the_usual_loop,
+    "gradients": gradients.intake,
     "rainbow": parts.rainbow,
     "rainbow-replay": partial(redis_load.sampling, "rainbow", "rainbow"),
     "rainbow-run": runs.rainbow,

@@ -87,5 +87,3 @@ def against_the_usual_loop(overrides: Overrides) -> Figures:
     # waiting while its gradient is applied.
     lone = steady_rates(adjust(settings, {"workers": 1, "frames": settings.frames // settings.workers}))
     yield "a3c_transport_share", round(1 - lone.updates * round_seconds(settings), 3)
-    yield "a3c_gradients_per_second", round(lone.updates / lone.learner_busy)
-    yield "a3c_workers_at_the_limit", round(1 / lone.learner_busy)

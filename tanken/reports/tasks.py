@@ -54,5 +54,7 @@ def _spelled(game: str, unit: str) -> tuple[str, bool]:
     """The game's usual name, and whether it is Atari's."""
     if find_layout(game, seed=0) is not None:
         return "KeyMaze" + game.lower().partition("maze")[2], False
+    if game.lower() == "catch":
+        return "Catch", False
     rom = unit == "frames" and find_rom(game)
     return next((title for title in ROMS if ROMS[title] == rom), game), bool(rom)

@@ -163,7 +163,7 @@ class Run:
             and self.frames + pool.busy * round_frames < self.settings.frames
             and self.channel.has_room(pool.busy, pool.size)
         ):
-            pool.dispatch(self._broadcast.newest())
+            pool.dispatch(self._broadcast.newest(pool.busy + pool.idle))
 
     def _log(self) -> None:
         metrics, updates, self._unlogged_updates = self.learner.metrics(), self._unlogged_updates, 0

@@ -8,6 +8,7 @@ from helpers import tiny
 from actors.envs.environment import random_play
 from actors.envs.task import find_task
 from actors.networks.a3c import attend
+from actors.networks.distributions import Categorical
 from actors.policies.a3c import A3CPolicy, gaussian_loss, n_step_returns
 from actors.policies.base import Steps
 
@@ -70,8 +71,7 @@ def test_returns_match_a_plain_loop():
 def test_with_the_variance_fixed_at_1_the_gradient_is_the_baselines():
     (full, steps), (baseline, _) = make("a3c-variance"), make("a3c-attention")
     with torch.no_grad():
-        for head in (full.network.local_heads[1], full.network.context_heads[1]):
-            head.weight.zero_()
+        full.network.local_heads[1].weight.zero_()
         full.network.local_heads[1].bias.fill_(math.log(0.9))
         shared = dict(full.named_parameters())
         for name, parameter in baseline.named_parameters():
@@ -123,3 +123,32 @@ def test_a_continuous_policy_is_drawn_back_from_where_tanh_is_flat():
     bias.data[0] = -20
     policy.loss(policy.initial(1), steps)[0].backward()
     assert bias.grad[0] < -1
+
+
+@pytest.mark.parametrize(("local", "reach"), [(True, 44), (False, 80)])
+def test_a_local_maps_corner_sees_only_its_surroundings(local, reach):
+    policy, steps = make("a3c-attention", env__size=80, env__as_bytes=True, model__local=local)
+    image = (255 * torch.rand(16, 80, 80, 1)).requires_grad_()
+    policy.network.encode(image, steps.vector.flatten(0, 1)[:16]).maps[:, 0, 0].sum().backward()
+    assert image.grad.abs().sum((0, 2, 3)).nonzero().max() + 1 == pytest.approx(reach, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("changes", "value_weight", "policy_weight"),
+    [
+        ({}, 1 / 4, 1),
+        ({"train__beta": 0.5}, 1 / 2, 1),
+        ({"train__beta": 1}, 1, 1),
+        ({"train__weight_policy": True}, 1 / 4, 1 / 4),
+    ],
+)
+def test_what_a_variance_of_4_does_to_each_gradient(changes, value_weight, policy_weight):
+    policy, steps = make("a3c-variance", train__entropy=0, **changes)
+    logits, value = torch.randn(9, 4, 2, requires_grad=True), torch.randn(10, 4, requires_grad=True)
+    plain, noisy = (
+        torch.autograd.grad(
+            policy.loss_of(Categorical(logits), value, torch.full((9, 4), size), steps)[0], [value, logits]
+        )
+        for size in (1.0, 4.0)
+    )
+    torch.testing.assert_close(noisy, (value_weight * plain[0], policy_weight * plain[1]))

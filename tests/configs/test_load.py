@@ -26,7 +26,7 @@ def test_presets_hold_the_papers_values():
         "capped_kl*obs_novelty",
     )
     assert (paper.explorer, paper.replay.recent, paper.replay.rewarded) == (load("dreamer").explorer, 0, 0)
-    a3c = load("a3c-variance")
+    a3c = load("a3c-variance-paper")
     assert (a3c.workers, a3c.chunk, a3c.train.optimizer, a3c.train.lr) == (32, 20, "rmsprop", 7e-4)
 
 

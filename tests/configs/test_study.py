@@ -1,7 +1,7 @@
 import pytest
 
 from configs.errors import BadInput
-from configs.load import flatten, parse_overrides
+from configs.load import flatten, load, parse_overrides
 from configs.study import load_study
 
 
@@ -11,7 +11,14 @@ def trials(source, *words):
 
 @pytest.mark.parametrize(
     ("name", "runs"),
-    [("hard-exploration", 110), ("noisy-tv", 20), ("reward-noise", 30), ("maze", 40), ("maze-leads", 35)],
+    [
+        ("hard-exploration", 110),
+        ("noisy-tv", 20),
+        ("reward-noise", 30),
+        ("maze", 60),
+        ("catch", 30),
+        ("maze-leads", 35),
+    ],
 )
 def test_the_shipped_studies_have_a_folder_for_each_run(name, runs):
     for small in ("false", "true"):
@@ -129,3 +136,10 @@ def test_a_sweep_of_an_environments_argument_keeps_the_others(tmp_path):
 def test_a_bad_sweep_is_refused(tmp_path, method, message):
     with pytest.raises(BadInput, match=message):
         trials(study_of(tmp_path, method), "batch=4")
+
+
+def test_a_small_study_has_the_small_rainbow_and_leaves_noisy_nets_without_epsilon():
+    _, runs = load_study("hard-exploration", {"small": True, "seeds": 1, "methods": "rainbow,rainbow-noisy"})
+    (plain, noisy), small = (run.settings for run in runs[:2]), load("rainbow-small")
+    assert (plain.model, plain.train, plain.epsilon) == (small.model, small.train, small.epsilon)
+    assert (noisy.model.noisy, noisy.model.units, noisy.epsilon.decay_steps) == (True, small.model.units, 0)

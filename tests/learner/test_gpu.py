@@ -75,6 +75,17 @@ def test_the_captured_update_learns_and_counts_its_steps(preset, changes):
     assert {int(value) for name, value in learner.state_dict().items() if name.endswith(":steps")} == {200}
 
 
+@pytest.mark.parametrize("kind", ["pixelcnn", "rnd", "icm", "e3b"])
+def test_a_frame_bonus_is_replayed_as_a_graph_and_gives_the_eager_rewards(kind, caplog):
+    rewards = []
+    for capture in (False, True):
+        learner, batch = learner_and_batch("rainbow", device="cuda", capture=capture, bonus__kind=kind, bonus__size=8)
+        memory = {}
+        rewards.append([learner.bonus(batch.rows, memory, learner.device)[kind] for _ in range(3)])
+    assert "runs eagerly" not in caplog.text
+    np.testing.assert_allclose(*rewards, rtol=0.05, atol=1e-3)
+
+
 def test_without_a_compiler_the_update_is_still_a_graph(monkeypatch):
     def backend(graph, example):
         raise OSError("no C compiler")

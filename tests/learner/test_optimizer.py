@@ -5,7 +5,7 @@ import pytest
 import torch
 from updates import learner_and_batch
 
-from learner.optimizer import Adam, LaProp, RMSprop, step_together
+from learner.optimizer import Adam, LaProp, MomentumRMSprop, RMSprop, step_together
 
 
 @pytest.mark.parametrize("preset", ["dreamer", "dreamer-v3", "rainbow"])
@@ -28,7 +28,6 @@ def test_a_non_finite_step_is_skipped_counted_and_never_published(preset):
         (lambda m: Adam(m, 0.01, 2, decay=1e-3), lambda p: torch.optim.AdamW(p, 0.01, eps=1e-5, weight_decay=0.1)),
         (lambda m: Adam(m, 0.01, 2, amsgrad=True), lambda p: torch.optim.Adam(p, 0.01, eps=1e-5, amsgrad=True)),
         (lambda m: RMSprop(m, 0.01, 2, 0.99, 0.1), lambda p: torch.optim.RMSprop(p, 0.01, 0.99, 0.1)),
-        (lambda m: RMSprop(m, 0.01, 2, 0.9, 0.1, 0.8), lambda p: torch.optim.RMSprop(p, 0.01, 0.9, 0.1, momentum=0.8)),
     ],
 )
 def test_the_optimisers_match_torchs_with_clipping_and_skip_a_broken_step(ours, theirs):
@@ -45,6 +44,21 @@ def test_the_optimisers_match_torchs_with_clipping_and_skip_a_broken_step(ours, 
             reference.step()
             reference.zero_grad()
     torch.testing.assert_close(network.state_dict(), twin.state_dict())
+    assert optimizer.skipped == 2
+
+
+def test_pixelcnns_rmsprop_is_tensorflows_and_skips_a_broken_step():
+    network = torch.nn.Linear(3, 2, bias=False)
+    optimizer = MomentumRMSprop(network, 0.1, smoothing=0.9, eps=1e-4, momentum=0.8)
+    expected, square, velocity = network.weight.detach().clone(), 1, 0
+    for size in (10, float("nan"), 0.1, float("inf"), *[1e-3] * 150):
+        network.weight.grad = gradient = size * torch.randn(2, 3)
+        if np.isfinite(size):
+            square = 0.9 * square + 0.1 * gradient**2
+            velocity = 0.8 * velocity + 0.1 * gradient / (square + 1e-4).sqrt()
+            expected -= velocity
+        optimizer.step()
+    torch.testing.assert_close(network.weight, expected)
     assert optimizer.skipped == 2
 
 

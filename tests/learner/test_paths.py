@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from updates import UPDATES, learner_and_batch, paths, tensors_of
+from updates import UPDATES, OnlyOnDevice, learner_and_batch, paths, tensors_of
 
 import tanken
 from actors.networks.layers import Scan
@@ -59,15 +59,6 @@ STATEFUL = [("explore", {"bonus__kind": f"{__name__}:{name}"}) for name in ("Nor
 
 def tensors(module):
     return {name: value.clone() for name, value in module.state_dict().items() if torch.is_tensor(value)}
-
-
-class OnlyOnDevice(TorchDispatchMode):
-    """A meta tensor has no values, so reading one raises. This also refuses any tensor that lives on the host."""
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        for value in tree_leaves([args, kwargs]):
-            assert not torch.is_tensor(value) or value.is_meta, f"{operation} was given a tensor on the host"
-        return operation(*args, **kwargs or {})
 
 
 @pytest.mark.parametrize(("preset", "changes"), UPDATES)

@@ -78,3 +78,14 @@ def test_noisy_nets_explore_when_collecting_and_not_when_evaluated():
     policy.version = 10
     distinct = [len(policy.act(policy.initial(100), steps, evaluating)[0].unique()) for evaluating in (False, True)]
     assert distinct == [4, 1]
+
+
+def test_with_duelling_one_actions_loss_moves_every_actions_values():
+    for preset, moves in (("rainbow", False), ("rainbow-small", True)):
+        settings = tiny(preset, env__as_bytes=True)
+        network = RainbowPolicy(settings, find_task(settings)).network
+        state = torch.rand(4, 1, 16, 16, 1), torch.zeros(4, 1, 0)
+        before = network(*state)
+        before[0, 0, -1].backward()
+        network.output.bias.data += network.output.bias.grad
+        assert (network(*state)[0, :, -1] > before[0, :, -1] + 1e-4).tolist() == [True, *[moves] * 3]

@@ -1,5 +1,11 @@
+import pytest
+from helpers import tiny
+
+from actors.envs.task import find_task
 from replay.gradients import GradientQueue
 from replay.record import Rollout, RolloutStats
+from tanken.algorithms import make_learner
+from tanken.training.broadcast import Broadcast
 
 
 def rollout(worker, number, version):
@@ -27,3 +33,13 @@ def test_each_update_lets_one_worker_go():
     assert queue.has_room(busy=1, workers=4)
     assert not queue.has_room(busy=2, workers=4)
     assert queue.state_dict() == {"applied": 1, "dropped": 2}
+
+
+@pytest.mark.parametrize(("workers", "copies"), [(1, 32), (7, 32), (64, 2)])
+def test_many_workers_share_a_copy_of_the_weights(workers, copies):
+    settings = tiny("a3c")
+    learner = make_learner(settings, find_task(settings))
+    broadcast, versions = Broadcast(learner, every=1), set()
+    for learner.updates in range(32):
+        versions.add(broadcast.newest(workers).version)
+    assert len(versions) == copies

@@ -2,9 +2,10 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
-from helpers import lines, saved, scores, tiny
+from helpers import lines, saved, stored, tiny
 
 from actors.envs.environment import random_play
 from actors.envs.task import find_task
@@ -34,7 +35,6 @@ RAINBOW = {
     "model__max_value": 3,
     "model__atoms": 21,
 }
-MAZE = {"game": "toys:Maze-v0", "env__as_bytes": True, "envs_per_worker": 4, "gamma": 0.8, "replay__capacity": 20_000}
 
 
 def frames_until(succeeded, run, preset, stage, stages, **changes):
@@ -63,10 +63,12 @@ def test_a3c_solves_the_cue(tmp_path, preset, noise):
 
 
 def test_a3c_solves_the_cue_with_the_papers_rmsprop(tmp_path):
-    assert solves_the_cue(tmp_path, "a3c-variance", 10_000)
+    assert solves_the_cue(tmp_path, "a3c-variance-paper", 10_000)
 
 
-@pytest.mark.parametrize(("preset", "changes"), [("rainbow", {}), ("rainbow-noisy", {"epsilon__decay_steps": 0})])
+@pytest.mark.parametrize(
+    ("preset", "changes"), [("rainbow", {}), ("rainbow-small", {}), ("rainbow-noisy", {"epsilon__decay_steps": 0})]
+)
 def test_rainbow_solves_the_cue(tmp_path, preset, changes):
     assert solves_the_cue(tmp_path, preset, 500, **RAINBOW | changes)
 
@@ -104,21 +106,11 @@ def test_the_variance_branch_finds_each_states_noise(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "scale", "batch"), [("cts", 0.1, 0), ("pixelcnn", 1.5, 0), ("rnd", 0.1, 0), ("icm", 0.5, 8)]
+    ("kind", "scale", "lr"), [("cts", 0.05, 1), ("pixelcnn", 2, 3e-3), ("rnd", 0.3, 1e-3), ("icm", 0.5, 1e-4)]
 )
-def test_each_frame_bonus_finds_the_goal_sooner_than_none(tmp_path, kind, scale, batch):
-    """Without the bonus, the same agent and seed must not have found it in as many frames."""
-    model = {"model__stack": 1, "model__depth": 8, "model__units": 64, "model__max_value": 2}
-    agent = MAZE | RAINBOW | model | {"train__steps": 1, "epsilon__final": 0.3}
-    bonus = {"bonus__kind": kind, "bonus__scale": scale, "bonus__batch": batch, "bonus__size": 8, "bonus__lr": 1e-3}
-
-    def frames_to_the_goal(name, stages, **changes):
-        run = tmp_path / name
-        return frames_until(lambda _: max(scores(run, "explore")), run, "rainbow", 1000, stages, **agent | changes)
-
-    for seed in range(3):  # exploration is luck in part, and rounding differs between processors
-        frames = frames_to_the_goal(f"bonus-{seed}", 10, seed=seed, **bonus)
-        if frames < math.inf:
-            assert frames_to_the_goal("none", frames // 1000, seed=seed, bonus__kind="none") == math.inf
-            return
-    pytest.fail("no seed found the goal")
+def test_each_frame_bonus_draws_rainbow_to_new_pictures(tmp_path, kind, scale, lr, seed=0):
+    game = {"game": "toys:Gallery-v0", "env__as_bytes": True}
+    agent = RAINBOW | {"gamma": 0.5, "model__stack": 1, "train__steps": 1, "epsilon__decay_steps": 800, "seed": seed}
+    bonus = {"bonus__kind": kind, "bonus__scale": scale, "bonus__size": 16, "bonus__lr": lr}
+    launch.train(tiny("rainbow", frames=1200, **game | agent | bonus), tmp_path)
+    assert np.mean(stored(tmp_path)[1]["action"][:, -20:] == 2) > 0.6  # of the last steps; chance is 0.25

@@ -12,7 +12,7 @@ ROW = row_type((64, 64, 1))
 
 def test_presets_with_a_replay_choose_their_workers():
     fixed = {name: workers for name in PRESETS if (workers := load(name).model_dump()["workers"]) != "auto"}
-    assert fixed == {"demo": 1, "a3c": 32, "a3c-attention": 32, "a3c-variance": 32}
+    assert fixed == {"demo": 1, "a3c-attention-paper": 32, "a3c-variance-paper": 32}
 
 
 @pytest.mark.parametrize(
