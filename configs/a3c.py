@@ -29,10 +29,11 @@ class A3CTrainSettings(Section):
     lr: float = setting(7e-4, "The learning rate", adjustable=True, gt=0, le=1)
     entropy: float = setting(0.01, "Weight of the policy's entropy", ge=0)
     value_scale: float = setting(0.25, "Weight of the value's squared error", ge=0)
-    gate_cost: float = setting(0.0, "Weight of the attention's mean square, which shuts it where it is of no use", ge=0)
+    gate_cost: float = setting(0.0, "Weight of a local gate's mean square, which shuts it where it is of no use", ge=0)
     beta: float = setting(0.0, "Beta-NLL: weight each step's likelihood by its variance to this power", ge=0, le=1)
     weight_policy: bool = setting(False, "Weight the policy's gradient by the inverse variance, as the value's is")
     clip: float = setting(40.0, "Largest gradient norm, for each environment of a worker", gt=0)
+    damp_stale: bool = setting(False, "The older a gradient's weights, the lower its rate and Adam's momentum")
     max_staleness: int = setting(
         0, "Drop a gradient whose weights are more updates old; 0 is 4 for each worker", adjustable=True, ge=0
     )

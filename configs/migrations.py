@@ -64,7 +64,13 @@ FORMER_VALUES: dict[str, dict[str, Any]] = {
         "explorer.hold": 0.0,
         "explorer.game_reward": 1.0,
     },
-    "a3c": {"model.local": False, "train.gate_cost": 0.0, "train.beta": 0.0, "train.weight_policy": False},
+    "a3c": {
+        "model.local": False,
+        "train.gate_cost": 0.0,
+        "train.beta": 0.0,
+        "train.weight_policy": False,
+        "train.damp_stale": False,
+    },
     "rainbow": {"model.duelling": False, "model.standardise": False},
 }
 

@@ -11,7 +11,7 @@ from actors.policies.base import State, Steps, unflatten
 from configs.a3c import A3CSettings
 from learner.base import Learner, Metrics
 from learner.fast.device import Hardware
-from learner.optimizer import Adam, Optimizer, RMSprop
+from learner.optimizer import BETA1, Adam, Optimizer, RMSprop
 
 PIXEL_SAMPLES = 2000  # of a screen, whose statistics are then fixed
 FIRST_SAMPLES = 100  # of other observations, whose statistics follow the run
@@ -29,7 +29,7 @@ class A3CLearner(Learner):
         else:
             self._update_scaling(random_play(settings, task, FIRST_SAMPLES)[:, None])
         self.standardises_returns = task.reward == "raw" and not task.is_screen
-        train, self.envs = settings.train, settings.envs_per_worker
+        self.settings, train, self.envs = settings, settings.train, settings.envs_per_worker
         if train.optimizer == "adam":
             self.optimizer = Adam(self.policy, train.lr, train.clip * self.envs, eps=1e-8, amsgrad=True)
         else:
@@ -47,10 +47,17 @@ class A3CLearner(Learner):
         parameters = list(self.optimizer.trained.values())
         for parameter, values in zip(parameters, unflatten(batch.values, parameters), strict=True):
             parameter.grad = torch.empty_like(parameter).copy_(values)
+        if self.settings.train.damp_stale:
+            self._damp(staleness=self.updates - batch.version)
         norm = self.optimizer.step() / self.envs
-        return {name: norm.new_tensor(value) for name, value in batch.metrics.items()} | {
-            "gradient_norm/a3c": norm
-        }, None
+        metrics = {name: norm.new_tensor(value) for name, value in batch.metrics.items()}
+        return metrics | {"gradient_norm/a3c": norm}, None
+
+    def _damp(self, staleness: int) -> None:
+        """Late gradients push on in a direction that is already taken, as momentum does, and so overshoot."""
+        self.optimizer.lr = self.settings.train.lr / (1 + staleness) ** 0.5
+        if isinstance(self.optimizer, Adam):
+            self.optimizer.beta1 = BETA1 / (1 + staleness)
 
     def explain(self, state: State, steps: Steps, evaluating: bool) -> dict[str, Tensor]:
         encoded, size = self.policy.network.encode(steps.image, steps.vector), self.policy.settings.model

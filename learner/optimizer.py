@@ -80,7 +80,7 @@ class Adam(Optimizer):
     ) -> None:
         """`decay` is the share by which weights shrink each step, whatever the rate."""
         super().__init__(trained, lr, clip, ["mean", "square"] + ["peak"] * amsgrad)
-        self.decay, self.eps, self.amsgrad = decay, eps, amsgrad
+        self.decay, self.eps, self.amsgrad, self.beta1 = decay, eps, amsgrad, BETA1
         for name in self.trained:
             self.register_buffer(f"{name}:steps", torch.zeros(()))
 
@@ -92,7 +92,8 @@ class Adam(Optimizer):
         return self._state("steps", names)
 
     def _descend(self, gradients: dict[str, Tensor], excess: Tensor, broken: Tensor) -> None:
-        self._adam([self.trained[name] for name in gradients], gradients, excess, broken, self.lr, BETA1, self.decay)
+        values = [self.trained[name] for name in gradients]
+        self._adam(values, gradients, excess, broken, self.lr, self.beta1, self.decay)
 
     def _adam(
         self,

@@ -36,7 +36,8 @@ class Sender(Collector):
 
     def begin(self, weights: Weights) -> Done:
         self.rollouts += 1
-        return Done(Rollout(self.worker_id, self.rollouts, RolloutStats(version=weights.version), self.gradient))
+        gradient = self.gradient._replace(version=weights.version)
+        return Done(Rollout(self.worker_id, self.rollouts, RolloutStats(version=weights.version), gradient))
 
 
 def intake(overrides: Overrides) -> Figures:

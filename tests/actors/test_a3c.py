@@ -10,7 +10,9 @@ from actors.envs.task import find_task
 from actors.networks.a3c import attend
 from actors.networks.distributions import Categorical
 from actors.policies.a3c import A3CPolicy, gaussian_loss, n_step_returns
-from actors.policies.base import Steps
+from actors.policies.base import Steps, flatten
+from configs.load import adjust
+from tanken.algorithms import make_learner
 
 
 def make(preset, **changes):
@@ -69,7 +71,7 @@ def test_returns_match_a_plain_loop():
 
 
 def test_with_the_variance_fixed_at_1_the_gradient_is_the_baselines():
-    (full, steps), (baseline, _) = make("a3c-variance"), make("a3c-attention")
+    (full, steps), (baseline, _) = make("a3c-variance-paper"), make("a3c-attention-paper")
     with torch.no_grad():
         full.network.local_heads[1].weight.zero_()
         full.network.local_heads[1].bias.fill_(math.log(0.9))
@@ -83,7 +85,7 @@ def test_with_the_variance_fixed_at_1_the_gradient_is_the_baselines():
 
 
 def test_the_batched_loss_is_that_of_acting_step_by_step():
-    policy, steps = make("a3c-attention")
+    policy, steps = make("a3c-attention-paper")
     with torch.no_grad():
         policy.network.actor.network.weight.normal_()
     state = opening = tuple(torch.randn_like(part) for part in policy.initial(4))
@@ -143,7 +145,7 @@ def test_a_local_maps_corner_sees_only_its_surroundings(local, reach):
     ],
 )
 def test_what_a_variance_of_4_does_to_each_gradient(changes, value_weight, policy_weight):
-    policy, steps = make("a3c-variance", train__entropy=0, **changes)
+    policy, steps = make("a3c-variance-paper", train__entropy=0, **changes)
     logits, value = torch.randn(9, 4, 2, requires_grad=True), torch.randn(10, 4, requires_grad=True)
     plain, noisy = (
         torch.autograd.grad(
@@ -152,3 +154,25 @@ def test_what_a_variance_of_4_does_to_each_gradient(changes, value_weight, polic
         for size in (1.0, 4.0)
     )
     torch.testing.assert_close(noisy, (value_weight * plain[0], policy_weight * plain[1]))
+
+
+def test_the_gates_cost_is_its_mean_square_at_each_step():
+    policy, steps = make("a3c-attention", env__as_bytes=True)
+    free = A3CPolicy(adjust(policy.settings, {"train.gate_cost": 0}), find_task(policy.settings))
+    policy.network.local_heads[0].weight.data.zero_()
+    policy.network.local_heads[0].bias.data.fill_(2)
+    free.load_state_dict(policy.state_dict())
+    paid, unpaid = (each.loss(each.initial(4), steps)[0].item() for each in (policy, free))
+    assert paid - unpaid == pytest.approx(0.01 * 3**2 * 9 * 4, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("preset", "staleness", "share"), [("a3c", 0, 1), ("a3c", 15, 1 / 4), ("a3c-variance-paper", 15, 1)]
+)
+def test_a_stale_gradient_takes_a_shorter_step(preset, staleness, share):
+    settings = tiny(preset, train__optimizer="adam", train__lr=1e-3)
+    learner = make_learner(settings, task := find_task(settings))
+    learner.updates, before = 20, flatten(learner.policy.parameters())
+    learner.policy.set_weights(learner.policy.export(20 - staleness))
+    learner.update(learner.policy.payload(learner.policy.initial(1), random_play(settings, task, 9)[:, None]))
+    assert (flatten(learner.policy.parameters()) - before).abs().max() == pytest.approx(1e-3 * share, rel=0.01)

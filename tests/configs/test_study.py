@@ -16,7 +16,7 @@ def trials(source, *words):
         ("noisy-tv", 20),
         ("reward-noise", 30),
         ("maze", 60),
-        ("catch", 30),
+        ("catch", 45),
         ("maze-leads", 35),
     ],
 )
