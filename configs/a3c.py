@@ -6,6 +6,8 @@ from pydantic import model_validator
 
 from configs.settings import Section, Settings, setting
 
+STALENESS_PER_WORKER = 4  # with equal workers, a gradient is one update old for each of the others
+
 
 class A3CModelSettings(Section):
     attention: Literal["none", "value", "both"] = setting(
@@ -29,11 +31,12 @@ class A3CTrainSettings(Section):
     lr: float = setting(7e-4, "The learning rate", adjustable=True, gt=0, le=1)
     entropy: float = setting(0.01, "Weight of the policy's entropy", ge=0)
     value_scale: float = setting(0.25, "Weight of the value's squared error", ge=0)
-    gate_cost: float = setting(0.0, "Weight of a local gate's mean square, which shuts it where it is of no use", ge=0)
-    beta: float = setting(0.0, "Beta-NLL: weight each step's likelihood by its variance to this power", ge=0, le=1)
-    weight_policy: bool = setting(False, "Weight the policy's gradient by the inverse variance, as the value's is")
+    gate_cost: float = setting(0.0, "With local attention: the weight of the gate's mean square, which shuts it", ge=0)
+    beta: float = setting(0.0, "With model.variance: weight the likelihood by the variance to this power", ge=0, le=1)
+    weight_policy: bool = setting(False, "With model.variance: weight the policy's gradient as the value's is")
     clip: float = setting(40.0, "Largest gradient norm, for each environment of a worker", gt=0)
     damp_stale: bool = setting(False, "The older a gradient's weights, the lower its rate and Adam's momentum")
+    share_weights: bool = setting(False, "Broadcast only once for each quarter of the workers, so as to serve more")
     max_staleness: int = setting(
         0, "Drop a gradient whose weights are more updates old; 0 is 4 for each worker", adjustable=True, ge=0
     )
@@ -43,3 +46,9 @@ class A3CSettings(Settings):
     gamma: float = setting(0.99, "The discount", gt=0, le=1)
     model: A3CModelSettings = A3CModelSettings()
     train: A3CTrainSettings = A3CTrainSettings()
+
+    @property
+    def publish_interval(self) -> int:
+        """Well within the limit on staleness: past it every gradient is dropped, and new weights would never come."""
+        limit = self.train.max_staleness or STALENESS_PER_WORKER * max(1, self.workers)
+        return max(1, min(max(self.publish_every, self.train.share_weights * self.workers // 4), limit // 2))

@@ -133,9 +133,7 @@ class Settings(Section):
     )
     envs_per_worker: int = setting(8, "Environments that a worker steps as one batch", adjustable=True, ge=1, le=1024)
     chunk: int = setting(64, "Steps that a worker plays in each environment before it sends them", ge=1, le=4096)
-    publish_every: int = setting(
-        100, "Updates between broadcasts of the weights; at least a quarter of the workers", adjustable=True, ge=1
-    )
+    publish_every: int = setting(100, "Updates between broadcasts of the weights", adjustable=True, ge=1)
     device: str = setting("auto", "The learner's: auto, cpu, cuda or cuda:N", adjustable=True)
     precision: Literal["auto", "bfloat16", "float32"] = setting(
         "auto", "auto is bfloat16 wherever the processor has it", adjustable=True
@@ -172,6 +170,11 @@ class Settings(Section):
     def round_steps(self) -> int:
         """The steps of one rollout."""
         return self.envs_per_worker * self.chunk
+
+    @property
+    def publish_interval(self) -> int:
+        """The updates between broadcasts of the weights."""
+        return self.publish_every
 
     def check_unchanged(self, before: Mapping[str, Any]) -> None:
         """Refuses to go on with a run that had other settings, by dotted name, unless they are adjustable."""

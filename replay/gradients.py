@@ -3,10 +3,9 @@
 from collections import deque
 from typing import Any
 
+from configs.a3c import STALENESS_PER_WORKER
 from replay.channel import Channel
 from replay.record import Rollout, RolloutStats
-
-STALENESS_PER_WORKER = 4  # with equal workers, a gradient is one update old for each of the others
 
 
 class GradientQueue(Channel):

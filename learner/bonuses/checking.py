@@ -39,8 +39,12 @@ def check_frame_bonus(bonus: FrameModel) -> None:
     images = torch.zeros(ROWS, *bonus.task.image_shape, dtype=torch.uint8)
     action = torch.from_numpy(np.zeros(ROWS, bonus.task.row)["action"].copy())
     frames = Frames(images, action if action.is_floating_point() else action.long(), images, torch.arange(ROWS) == 0)
+    trial = copy.deepcopy(bonus)
+    before = _attributes(trial)
     with torch.random.fork_rng(devices=[]):
-        _try(name, lambda: _show(copy.deepcopy(bonus), frames))
+        _try(name, lambda: _show(trial, frames))
+    if bonus.capturable and (reason := _assignment(trial, before)):
+        raise BadInput(f"{name} is not capturable: {reason}.")
 
 
 def _show(bonus: Any, frames: Frames) -> dict[str, torch.Tensor]:
@@ -84,12 +88,16 @@ def _why_not_captured(bonus: LatentBonus) -> str | None:
             "it reads a tensor's value in Python (.item(), if, numpy, a boolean mask), or makes a tensor without "
             f"the device of its input ({str(error).splitlines()[0]})"
         )
-    if changed := [name for name, mark in _attributes(ghost).items() if before.get(name) != mark]:
+    return _assignment(ghost, before)
+
+
+def _assignment(bonus: torch.nn.Module, before: dict[str, object]) -> str | None:
+    if changed := [name for name, mark in _attributes(bonus).items() if before.get(name) != mark]:
         return f"it assigns to self.{changed[0]}, which a graph does only once; change a buffer in place instead"
     return None
 
 
-def _attributes(bonus: LatentBonus) -> dict[str, object]:
+def _attributes(bonus: torch.nn.Module) -> dict[str, object]:
     """Something that changes when an attribute is given a new value, or a list of it grows."""
     values = vars(bonus) | dict(bonus.named_buffers())
     return {name: len(value) if isinstance(value, list | dict | set) else id(value) for name, value in values.items()}

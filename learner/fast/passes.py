@@ -46,7 +46,7 @@ def verify(fast: Pass, plain: Pass, model: nn.Module, *inputs: Tensor) -> None:
     results = []
     for each in (plain, fast):
         with restoring(model), torch.random.fork_rng([inputs[0].device] * inputs[0].is_cuda):
-            results.append(each(*inputs))
+            results.append([result.clone() for _ in range(2) for result in each(*inputs)])  # the second shows learning
     for expected, found in zip(*results, strict=True):
         if not (found - expected).float().norm() <= TOLERANCE * expected.float().norm():
             raise Disagreement("its results are not the plain pass's")

@@ -14,6 +14,7 @@ import torch
 from actors.policies.a3c import Gradient
 from actors.policies.base import Weights, flatten
 from actors.worker import Collector, Done
+from configs.errors import BadInput
 from configs.load import load
 from replay.record import Rollout, RolloutStats
 from tanken.bench.parts import round_seconds
@@ -22,7 +23,8 @@ from tanken.folder import RunFolder
 from tanken.training import launch
 from tanken.training.hooks import Row
 
-SENDERS, SENDER_BYTES = 64, 300e6
+SENDERS, SENDER_BYTES = 64, 600e6  # twice what one takes
+PATIENCE = 900  # seconds
 ROWS = 10  # of metrics, once every sender is up
 
 
@@ -45,12 +47,14 @@ def intake(overrides: Overrides) -> Figures:
     senders = max(1, min(SENDERS, int(psutil.virtual_memory().available // SENDER_BYTES)))
     quiet = {"workers": senders, "log_seconds": 2, "eval.episodes": 0, "dashboard": False, "worker_patience": 600}
     settings = load("a3c-variance", quiet | dict(overrides))
+    if settings.workers < 1:
+        raise BadInput("The case gradients needs a number of workers, from 1 up.")
     marks: list[tuple[float, float, float]] = []
 
     def mark(row: Row, folder: Path) -> None:
         if row["workers/live"] == settings.workers:
             marks.append((row["updates"], row["seconds"], time.process_time()))
-        if len(marks) == ROWS:
+        if len(marks) == ROWS or row["seconds"] > PATIENCE:
             RunFolder(folder).request("stop")
 
     with (
@@ -59,6 +63,8 @@ def intake(overrides: Overrides) -> Figures:
         patch.object(launch, "Collector", Sender),
     ):
         launch.train(settings, scratch, hook=mark)
+    if len(marks) < ROWS:
+        raise BadInput(f"The senders did not all start within {PATIENCE} s. Ask for fewer workers.")
     updates, seconds, processor = (last - first for first, last in zip(marks[1], marks[-1], strict=True))
     yield "gradients_senders", settings.workers
     yield "gradients_per_second", round(updates / seconds)

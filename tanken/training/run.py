@@ -70,7 +70,7 @@ class Run:
         self.saver = checkpoints.Saver(self.folder, self.channel)
         self.reporter = Reporter(self)
         self.check_ray: Callable[[], None] = lambda: None  # raises RunFailed if Ray has died
-        self._broadcast = Broadcast(self.learner, self.settings.publish_every)
+        self._broadcast = Broadcast(self.learner, self.settings.publish_interval)
         self._evaluations = Evaluations(self.settings, self.evaluators, self.learner, self.progress, self.journal)
         self._unlogged_updates = 0
 
@@ -163,7 +163,7 @@ class Run:
             and self.frames + pool.busy * round_frames < self.settings.frames
             and self.channel.has_room(pool.busy, pool.size)
         ):
-            pool.dispatch(self._broadcast.newest(pool.busy + pool.idle))
+            pool.dispatch(self._broadcast.newest())
 
     def _log(self) -> None:
         metrics, updates, self._unlogged_updates = self.learner.metrics(), self._unlogged_updates, 0
@@ -184,7 +184,7 @@ class Run:
                 changes_between({"workers": self.settings.workers}, {"workers": workers}, self.frames)
             )
             self.settings = adjust(self.settings, {"workers": workers})
-            self.collectors.size = workers
+            self.collectors.size, self._broadcast.every = workers, self.settings.publish_interval
             write_whole(self.folder.config, dump(self.settings))
             log.info("Scaling to %d workers.", workers)
         self.reporter.write_status()

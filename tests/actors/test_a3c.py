@@ -176,3 +176,4 @@ def test_a_stale_gradient_takes_a_shorter_step(preset, staleness, share):
     learner.policy.set_weights(learner.policy.export(20 - staleness))
     learner.update(learner.policy.payload(learner.policy.initial(1), random_play(settings, task, 9)[:, None]))
     assert (flatten(learner.policy.parameters()) - before).abs().max() == pytest.approx(1e-3 * share, rel=0.01)
+    assert learner.optimizer.beta1 == pytest.approx(0.9 * share**2)

@@ -9,13 +9,17 @@ from updates import OnlyOnDevice, learner_and_batch
 
 from actors.envs.environment import random_play
 from actors.envs.task import find_task
+from configs.errors import BadInput
 from learner import checkpoint
-from learner.bonuses.frame import Frames
+from learner.bonuses.checking import check_frame_bonus
+from learner.bonuses.frame import FrameBonus, Frames
 from learner.bonuses.loading import make_bonuses
 from learner.bonuses.observer import Observer, frame_contracts, one_pass
 from learner.bonuses.pixelcnn import MaskedNetwork
+from learner.fast import passes
 from learner.fast.check import Disagreement
 from learner.fast.passes import verify
+from learner.fast.paths import restoring
 from tanken.bench.operations import without_values
 
 KINDS = "cts", "pixelcnn", "rnd", "icm"
@@ -69,6 +73,30 @@ def test_a_capturable_pass_exchanges_nothing_with_the_host_and_is_undone_whole(k
     inputs = [tensor.to("meta") for tensor in inputs]
     with OnlyOnDevice():
         assert plain(*inputs)[0].numel() == 8
+
+
+@pytest.mark.parametrize(("gain", "is_used"), [(1.01, True), (2, False)])
+def test_a_graph_is_used_only_if_it_agrees(monkeypatch, caplog, gain, is_used):
+    monkeypatch.setattr(torch.cuda, "Stream", lambda: None)
+    monkeypatch.setattr(passes, "Graph", lambda plain, *_: lambda *inputs: [gain * x for x in plain(*inputs)])
+    bonus, inputs = make("rnd"), [field.unflatten(0, (4, 2)) for field in frames()]
+    with restoring(bonus):
+        (expected,) = one_pass(bonus)(*inputs)
+    (found,) = passes.CapturedPass(one_pass(bonus), bonus)(*inputs)
+    torch.testing.assert_close(found, expected * (gain if is_used else 1))
+    assert ("RND runs eagerly" in caplog.text) != is_used
+
+
+def test_a_bonus_that_counts_in_python_may_not_call_itself_capturable():
+    class Counting(FrameBonus):
+        capturable, seen = True, 0
+
+        def observe(self, frames):
+            self.seen += 1
+            return frames.first / self.seen
+
+    with pytest.raises(BadInput, match=r"assigns to self\.seen"):
+        check_frame_bonus(Counting((settings := tiny("rainbow")).bonus, find_task(settings)))
 
 
 def test_rnds_target_is_frozen():

@@ -11,6 +11,7 @@ from actors.policies.base import Steps
 from configs.load import load
 from learner.fast import compiler
 from learner.fast.device import QUEUED_UPDATES, UpdateQueue
+from learner.fast.graph import Graph
 from learner.fast.paths import restoring
 from tanken.bench.parts import Updater
 
@@ -76,13 +77,13 @@ def test_the_captured_update_learns_and_counts_its_steps(preset, changes):
 
 
 @pytest.mark.parametrize("kind", ["pixelcnn", "rnd", "icm", "e3b"])
-def test_a_frame_bonus_is_replayed_as_a_graph_and_gives_the_eager_rewards(kind, caplog):
+def test_a_frame_bonus_is_replayed_as_a_graph_and_gives_the_eager_rewards(kind):
     rewards = []
     for capture in (False, True):
         learner, batch = learner_and_batch("rainbow", device="cuda", capture=capture, bonus__kind=kind, bonus__size=8)
         memory = {}
         rewards.append([learner.bonus(batch.rows, memory, learner.device)[kind] for _ in range(3)])
-    assert "runs eagerly" not in caplog.text
+    assert [type(each) for each in learner.bonus._passes[kind]._by_shape.values()] == [Graph]
     np.testing.assert_allclose(*rewards, rtol=0.05, atol=1e-3)
 
 

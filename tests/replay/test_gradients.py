@@ -35,11 +35,25 @@ def test_each_update_lets_one_worker_go():
     assert queue.state_dict() == {"applied": 1, "dropped": 2}
 
 
-@pytest.mark.parametrize(("workers", "copies"), [(1, 32), (7, 32), (64, 2)])
-def test_many_workers_share_a_copy_of_the_weights(workers, copies):
-    settings = tiny("a3c")
-    learner = make_learner(settings, find_task(settings))
-    broadcast, versions = Broadcast(learner, every=1), set()
-    for learner.updates in range(32):
-        versions.add(broadcast.newest(workers).version)
-    assert len(versions) == copies
+@pytest.mark.parametrize(
+    ("preset", "changes", "interval"),
+    [
+        ("a3c", {"workers": 7}, 1),
+        ("a3c", {"workers": 64}, 16),
+        ("a3c-variance-paper", {"workers": 64}, 1),
+        ("a3c", {"workers": 32, "train__max_staleness": 6}, 3),
+        ("a3c", {"workers": 1, "publish_every": 100}, 2),
+    ],
+)
+def test_new_weights_come_before_every_gradient_is_too_stale(preset, changes, interval):
+    settings = tiny(preset, **changes)
+    learner, queue = make_learner(settings, find_task(settings)), GradientQueue(settings.train.max_staleness)
+    broadcast, versions = Broadcast(learner, settings.publish_interval), []
+    for number in range(48):
+        assert queue.has_room(0, settings.workers)
+        versions.append(broadcast.newest().version)
+        queue.take_in([rollout(0, number, versions[-1])])
+        assert queue.ready()
+        queue.batch()
+        learner.updates += 1
+    assert sorted(set(versions)) == list(range(0, 48, interval))

@@ -113,4 +113,6 @@ def test_each_frame_bonus_draws_rainbow_to_new_pictures(tmp_path, kind, scale, l
     agent = RAINBOW | {"gamma": 0.5, "model__stack": 1, "train__steps": 1, "epsilon__decay_steps": 800, "seed": seed}
     bonus = {"bonus__kind": kind, "bonus__scale": scale, "bonus__size": 16, "bonus__lr": lr}
     launch.train(tiny("rainbow", frames=1200, **game | agent | bonus), tmp_path)
-    assert np.mean(stored(tmp_path)[1]["action"][:, -20:] == 2) > 0.6  # of the last steps; chance is 0.25
+    assert (
+        np.mean(stored(tmp_path)[1]["action"][:, -20:] == 2) > 0.7
+    )  # of the last steps; it is 0.1 to 0.6 with no bonus
