@@ -13,9 +13,12 @@ class A3CModelSettings(Section):
     attention: Literal["none", "value", "both"] = setting(
         "none", "The maps that gate the policy's: none, value, or both value and variance"
     )
-    local: bool = setting(True, "A map's cells see their surroundings; if false, all share a term from the whole image")
+    local: bool = setting(
+        False, "A map's cells see their surroundings; if false, all share a term from the whole image"
+    )
     variance: bool = setting(False, "Predict the return's variance, and train the value by its likelihood")
     variance_floor: float = setting(0.1, "Added to the predicted variance, so that it cannot collapse", ge=1e-6)
+    variance_start: float = setting(1.0, "The predicted variance at first, before the floor is added", gt=0)
     depth: int = setting(16, "Channels of the first convolution", ge=1, le=256)
     units: int = setting(256, "Units of the LSTM", ge=2, le=4096)
 

@@ -66,6 +66,7 @@ FORMER_VALUES: dict[str, dict[str, Any]] = {
     },
     "a3c": {
         "model.local": False,
+        "model.variance_start": 1.0,
         "train.gate_cost": 0.0,
         "train.beta": 0.0,
         "train.weight_policy": False,

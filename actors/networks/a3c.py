@@ -1,5 +1,6 @@
 """A3C's network: a trunk, branches for the policy, the value and optionally the variance, and an LSTM."""
 
+import math
 from functools import reduce
 from typing import NamedTuple
 
@@ -72,7 +73,7 @@ class A3CNetwork(nn.Module):
         self._initialise()
 
     def _initialise(self) -> None:
-        """Outputs start near 0: a uniform policy, an open gate and a variance near 1."""
+        """Outputs start near 0: a uniform policy, an open gate and the first variance."""
         for layer in self.apply(glorot).modules():
             if isinstance(layer, nn.Conv2d):
                 nn.init.orthogonal_(layer.weight, 2**0.5)
@@ -82,6 +83,8 @@ class A3CNetwork(nn.Module):
         nn.init.orthogonal_(value_head.get_parameter("weight"), 0.1)
         for layer in others:
             nn.init.orthogonal_(layer.get_parameter("weight"), 0.01)
+        for layer in self.local_heads[1:]:
+            nn.init.constant_(layer.get_parameter("bias"), math.log(self.size.variance_start))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def standardise_like(self, images: Tensor) -> None:

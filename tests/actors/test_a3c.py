@@ -38,7 +38,7 @@ def test_attention_by_hand():
 
 
 def test_value_and_variance_are_their_maps_maxima():
-    policy, steps = make("a3c-variance")
+    policy, steps = make("a3c-variance-paper")
     encoded = policy.network.encode(steps.image[0], steps.vector[0])
     torch.testing.assert_close(encoded.value, encoded.maps[..., 0].flatten(1).max(1).values)
     torch.testing.assert_close(encoded.variance, encoded.maps[..., 1].flatten(1).max(1).values.exp() + 0.1)
@@ -157,7 +157,7 @@ def test_what_a_variance_of_4_does_to_each_gradient(changes, value_weight, polic
 
 
 def test_the_gates_cost_is_its_mean_square_at_each_step():
-    policy, steps = make("a3c-attention", env__as_bytes=True)
+    policy, steps = make("a3c-local", env__as_bytes=True)
     free = A3CPolicy(adjust(policy.settings, {"train.gate_cost": 0}), find_task(policy.settings))
     policy.network.local_heads[0].weight.data.zero_()
     policy.network.local_heads[0].bias.data.fill_(2)

@@ -57,7 +57,7 @@ def test_dreamer_solves_the_cue(tmp_path, preset):
 
 
 @pytest.mark.parametrize("noise", [0, 0.05])
-@pytest.mark.parametrize("preset", ["a3c", "a3c-attention", "a3c-variance"])
+@pytest.mark.parametrize("preset", ["a3c", "a3c-attention", "a3c-local", "a3c-variance"])
 def test_a3c_solves_the_cue(tmp_path, preset, noise):
     assert solves_the_cue(tmp_path, preset, 3000, env__reward_noise_variance=noise, **A3C)
 
