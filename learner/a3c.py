@@ -67,5 +67,5 @@ class A3CLearner(Learner):
         value, *log_variance = encoded.maps[0].unbind(-1)
         maps = {"value map": value} if size.attention == "none" else {"attention": 1 + value}
         if size.variance:
-            maps["variance"] = log_variance[0].exp() + size.variance_floor
+            maps["variance"] = self.policy.network.variance(log_variance[0])
         return maps | scalars

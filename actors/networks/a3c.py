@@ -1,6 +1,5 @@
 """A3C's network: a trunk, branches for the policy, the value and optionally the variance, and an LSTM."""
 
-import math
 from functools import reduce
 from typing import NamedTuple
 
@@ -83,8 +82,6 @@ class A3CNetwork(nn.Module):
         nn.init.orthogonal_(value_head.get_parameter("weight"), 0.1)
         for layer in others:
             nn.init.orthogonal_(layer.get_parameter("weight"), 0.01)
-        for layer in self.local_heads[1:]:
-            nn.init.constant_(layer.get_parameter("bias"), math.log(self.size.variance_start))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def standardise_like(self, images: Tensor) -> None:
@@ -114,8 +111,11 @@ class A3CNetwork(nn.Module):
 
         pooled = F.max_pool2d(attend(policy_map, maps[..., : self.gates]).permute(0, 3, 1, 2), 2, ceil_mode=True)
         value, *log_variance = maps.amax((1, 2)).unbind(-1)
-        variance = log_variance[0].exp() + self.size.variance_floor if log_variance else torch.ones_like(value)
+        variance = self.variance(log_variance[0]) if log_variance else torch.ones_like(value)
         return Encoding(self.lstm_input(pooled.permute(0, 2, 3, 1).flatten(1)), maps, value, variance)
+
+    def variance(self, output: Tensor) -> Tensor:
+        return self.size.variance_start * output.exp() + self.size.variance_floor
 
     def initial(self, count: int) -> tuple[Tensor, ...]:
         return (self.lstm_memory.new_zeros(count, self.size.units),) * 2
