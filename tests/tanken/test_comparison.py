@@ -39,11 +39,11 @@ def test_a_change_on_resume_is_recorded_with_its_frames_and_a_fork_stands_beside
     assert lines(fork / "changes.jsonl")[-1] == {
         "frames": changed,
         "setting": "train.lr",
-        "before": 7e-4,
+        "before": 1e-3,
         "after": 0.01,
     }
     assert methods(tmp_path) == ["a3c", f"a3c (train.lr=0.01 from {changed})"]
-    assert [row["train.lr"] for row in tanken.settings(tmp_path)] == [7e-4, 7e-4]
+    assert [row["train.lr"] for row in tanken.settings(tmp_path)] == [1e-3, 1e-3]
     assert methods(tmp_path, at=began) == ["a3c"]
 
     # A run that falls back to an earlier checkpoint has its new settings from there.
