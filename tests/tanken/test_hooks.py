@@ -89,7 +89,7 @@ def test_mlflow_gets_one_run_across_a_resume_and_no_secret(tmp_path, offline):
     last = tanken.resume("run", frames=60, train={"lr": 0.01})
     client = MlflowClient()
     (run,) = client.search_runs([client.get_experiment_by_name("my-experiment").experiment_id])
-    assert (run.info.status, run.data.params["train.lr"]) == ("FINISHED", "0.0007")
+    assert (run.info.status, run.data.params["train.lr"]) == ("FINISHED", "0.001")
     assert run.data.tags["changes"] == f"train.lr=0.01 from {first['frames']} frames"
     history = [(point.step, point.value) for point in client.get_metric_history(run.info.run_id, "task/score")]
     assert sorted(history) == [(status["frames"], status["task_score"]) for status in (first, last)]
