@@ -39,10 +39,13 @@ class A3CTrainSettings(Section):
     weight_policy: bool = setting(False, "With model.variance: weight the policy's gradient as the value's is")
     clip: float = setting(40.0, "Largest gradient norm, for each environment of a worker", gt=0)
     damp_stale: bool = setting(False, "The older a gradient's weights, the lower its rate and Adam's momentum")
-    share_weights: bool = setting(False, "Broadcast only once for each quarter of the workers, so as to serve more")
+    merge: bool = setting(False, "An update adds up the gradients of an eighth of the workers, so as to serve more")
     max_staleness: int = setting(
         0, "Drop a gradient whose weights are more updates old; 0 is 4 for each worker", adjustable=True, ge=0
     )
+
+    def staleness_limit(self, workers: int) -> int:
+        return self.max_staleness or STALENESS_PER_WORKER * max(1, workers)
 
 
 class A3CSettings(Settings):
@@ -53,5 +56,4 @@ class A3CSettings(Settings):
     @property
     def publish_interval(self) -> int:
         """Well within the limit on staleness: past it every gradient is dropped, and new weights would never come."""
-        limit = self.train.max_staleness or STALENESS_PER_WORKER * max(1, self.workers)
-        return max(1, min(max(self.publish_every, self.train.share_weights * self.workers // 4), limit // 2))
+        return max(1, min(self.publish_every, self.train.staleness_limit(self.workers) // 2))

@@ -71,7 +71,7 @@ FORMER_VALUES: dict[str, dict[str, Any]] = {
         "train.beta": 0.0,
         "train.weight_policy": False,
         "train.damp_stale": False,
-        "train.share_weights": False,
+        "train.merge": False,
     },
     "rainbow": {"model.duelling": False, "model.standardise": False},
 }

@@ -179,13 +179,8 @@ def _method_folder(name: str) -> str:
 
 def _small(settings: Settings) -> Values:
     if settings.algorithm == "a3c":
-        return SMALL | {
-            "workers": 2,
-            "envs_per_worker": 8,
-            "train.optimizer": "adam",
-            "train.lr": 1e-3,
-            "train.damp_stale": True,
-        }
+        ours = load("a3c").train.model_dump(include={"optimizer", "lr", "damp_stale", "merge"})
+        return SMALL | flatten({"workers": 2, "envs_per_worker": 8, "train": ours})
     small = flatten(load(f"{settings.algorithm}-small").model_dump())
     for name in ("train.imitation", "model.noisy"):  # they are part of the way of exploring
         small.pop(name, None)

@@ -1,4 +1,6 @@
-"""A3C's learner: applies each worker's gradient as it arrives, with one shared optimiser."""
+"""A3C's learner: applies the workers' gradients as they arrive, with one shared optimiser."""
+
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -12,9 +14,22 @@ from configs.a3c import A3CSettings
 from learner.base import Learner, Metrics
 from learner.fast.device import Hardware
 from learner.optimizer import BETA1, Adam, Optimizer, RMSprop
+from replay.gradients import Gradients
 
 PIXEL_SAMPLES = 2000  # of a screen, whose statistics are then fixed
 FIRST_SAMPLES = 100  # of other observations, whose statistics follow the run
+
+
+def _merged(gradients: list[Gradient]) -> np.ndarray:
+    """The sum over the root of the count. Its noise is that of one gradient, so one clip and one rate fit any count."""
+    first, *others = (gradient.values for gradient in gradients)
+    if not others:
+        return first
+    total = first + others.pop()
+    for values in others:
+        total += values
+    total /= len(gradients) ** 0.5
+    return total
 
 
 class A3CLearner(Learner):
@@ -39,21 +54,23 @@ class A3CLearner(Learner):
     def _update_scaling(self, rows: np.ndarray) -> None:
         self.policy.network.inputs.update(*(field.to(self.device) for field in Steps.of(rows)[:2]))
 
-    def _learn(self, batch: Gradient) -> tuple[Metrics, None]:
-        if batch.seen is not None:
-            self._update_scaling(batch.seen)
-        if self.standardises_returns:
-            self.policy.returns.update(batch.metrics["a3c/return"], batch.metrics["a3c/return_deviation"])
+    def _learn(self, batch: Gradients) -> tuple[Metrics, None]:
+        members: list[Gradient] = batch.members
+        for member in members:
+            if member.seen is not None:
+                self._update_scaling(member.seen)
+            if self.standardises_returns:
+                self.policy.returns.update(member.metrics["a3c/return"], member.metrics["a3c/return_deviation"])
         parameters = list(self.optimizer.trained.values())
-        for parameter, values in zip(parameters, unflatten(batch.values, parameters), strict=True):
+        for parameter, values in zip(parameters, unflatten(_merged(members), parameters), strict=True):
             parameter.grad = torch.empty_like(parameter).copy_(values)
         if self.settings.train.damp_stale:
-            self._damp(staleness=self.updates - batch.version)
+            self._damp(batch.staleness)
         norm = self.optimizer.step() / self.envs
-        metrics = {name: norm.new_tensor(value) for name, value in batch.metrics.items()}
+        metrics = {name: norm.new_tensor(fmean(each.metrics[name] for each in members)) for name in members[0].metrics}
         return metrics | {"gradient_norm/a3c": norm}, None
 
-    def _damp(self, staleness: int) -> None:
+    def _damp(self, staleness: float) -> None:
         """Late gradients push on in a direction that is already taken, as momentum does, and so overshoot."""
         self.optimizer.lr = self.settings.train.lr / (1 + staleness) ** 0.5
         if isinstance(self.optimizer, Adam):

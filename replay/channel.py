@@ -35,7 +35,10 @@ class Channel(ABC):
 
     @abstractmethod
     def has_room(self, busy: int, workers: int) -> bool:
-        """May one more of the pool's `workers` start a round, while `busy` of them are in one?"""
+        """May one more of the pool's `workers` start a round, while `busy` of them are in one?
+
+        It is asked whenever either number may have changed, even if no worker is idle.
+        """
 
     @abstractmethod
     def ready(self) -> bool:

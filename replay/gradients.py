@@ -1,23 +1,39 @@
 """A3C's channel: a short queue of gradients, which workers carry through Ray's object store."""
 
 from collections import deque
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
-from configs.a3c import STALENESS_PER_WORKER
+from configs.a3c import A3CTrainSettings
 from replay.channel import Channel
 from replay.record import Rollout, RolloutStats
 
+GROUPS = 8  # with `train.merge`, the updates in which every worker is heard once
+
+
+class Gradients(NamedTuple):
+    """What one update applies."""
+
+    members: list[Any]
+    staleness: float  # how many updates old their weights are, on average
+
 
 class GradientQueue(Channel):
-    """Every gradient is applied once or counted as dropped. The queue never holds more than one for each worker."""
+    """Every gradient is applied once or counted as dropped. When the learner is behind, the workers wait."""
 
-    def __init__(self, max_staleness: int) -> None:
-        self.max_staleness = max_staleness
-        self.applied = self.dropped = 0
+    def __init__(self, settings: A3CTrainSettings) -> None:
+        self.settings = settings
+        self.updates = self.dropped = 0
         self._queue: deque[Rollout] = deque()
         self._newest: dict[int, int] = {}  # each worker's last rollout
-        self._workers = 1
+        self._busy, self._workers = 0, 1
         self._staleness: list[int] = []
+
+    @property
+    def _group(self) -> int:
+        """The gradients of one update. It shrinks with the busy workers, so that none is waited for in vain."""
+        under_way = min(self._workers, self._busy + len(self._queue))
+        return max(1, under_way // GROUPS) if self.settings.merge else 1
 
     def take_in(self, carried: list[Rollout]) -> list[RolloutStats]:
         stats = []
@@ -29,30 +45,30 @@ class GradientQueue(Channel):
         return stats
 
     def has_room(self, busy: int, workers: int) -> bool:
-        """Each update lets one more worker go, with the newest weights, so there is no barrier."""
-        self._workers = workers
-        return busy + len(self._queue) < workers
+        """A worker waits for its gradient's update, unless that must itself wait for others. There is no barrier."""
+        self._busy, self._workers = busy, workers
+        return busy + len(self._queue) < workers + self._group - 1
 
     def ready(self) -> bool:
-        cap = self.max_staleness or STALENESS_PER_WORKER * self._workers
-        while self._queue and self.applied - self._queue[0].stats.version > cap:
-            self._queue.popleft()
-            self.dropped += 1
-        return bool(self._queue)
+        oldest = self.updates - self.settings.staleness_limit(self._workers)
+        fresh = deque(rollout for rollout in self._queue if rollout.stats.version >= oldest)
+        self._queue, self.dropped = fresh, self.dropped + len(self._queue) - len(fresh)
+        return len(self._queue) >= self._group
 
-    def batch(self) -> Any:
-        rollout = self._queue.popleft()
-        self._staleness.append(self.applied - rollout.stats.version)
-        self.applied += 1
-        return rollout.payload
+    def batch(self) -> Gradients:
+        rollouts = [self._queue.popleft() for _ in range(self._group)]
+        ages = [self.updates - rollout.stats.version for rollout in rollouts]
+        self._staleness += ages
+        self.updates += 1
+        return Gradients([rollout.payload for rollout in rollouts], fmean(ages))
 
     def metrics(self) -> dict[str, float]:
         seen, self._staleness = self._staleness, []
-        staleness = {"gradients/staleness": sum(seen) / len(seen), "gradients/staleness_max": max(seen)} if seen else {}
+        staleness = {"gradients/staleness": fmean(seen), "gradients/staleness_max": max(seen)} if seen else {}
         return staleness | {"gradients/dropped": self.dropped}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"applied": self.applied, "dropped": self.dropped + len(self._queue)}  # a resume loses those that wait
+        return {"applied": self.updates, "dropped": self.dropped + len(self._queue)}  # a resume loses those that wait
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.applied, self.dropped = state["applied"], state["dropped"]
+        self.updates, self.dropped = state["applied"], state["dropped"]

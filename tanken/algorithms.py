@@ -75,7 +75,7 @@ def plan_replay(
 
 def plan_gradients(settings: A3CSettings, task: Task, site: Site) -> OpenChannel:
     """Gradients travel through Ray, so no Redis is used."""
-    return lambda folder, learner: nullcontext(GradientQueue(settings.train.max_staleness))
+    return lambda folder, learner: nullcontext(GradientQueue(settings.train))
 
 
 class Algorithm(NamedTuple):

@@ -22,7 +22,6 @@ class Gradient(NamedTuple):
     values: np.ndarray  # flat, in the order of the policy's parameters
     metrics: dict[str, float]
     seen: np.ndarray | None = None  # rows, from which the learner keeps the statistics of observations
-    version: int = 0  # of the weights at which it was taken
 
 
 def gaussian_loss(error: Tensor, variance: Tensor) -> Tensor:
@@ -94,4 +93,4 @@ class A3CPolicy(Policy):
         loss, metrics = self.loss(state, Steps.of(rows))
         values = flatten(torch.autograd.grad(loss, list(self.parameters()))).numpy()
         seen = None if self.is_screen else rows[:, :1] if self.network.inputs.has_image else rows
-        return Gradient(values, {name: value.item() for name, value in metrics.items()}, seen, self.version)
+        return Gradient(values, {name: value.item() for name, value in metrics.items()}, seen)

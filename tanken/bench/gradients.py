@@ -29,7 +29,7 @@ ROWS = 10  # of metrics, once every sender is up
 
 
 class Sender(Collector):
-    """Plays nothing, and answers at once with a gradient of the right size."""
+    """Plays nothing, and answers at once with a gradient of the right size. Each counts as a step."""
 
     @cached_property
     def gradient(self) -> Gradient:
@@ -38,8 +38,8 @@ class Sender(Collector):
 
     def begin(self, weights: Weights) -> Done:
         self.rollouts += 1
-        gradient = self.gradient._replace(version=weights.version)
-        return Done(Rollout(self.worker_id, self.rollouts, RolloutStats(version=weights.version), gradient))
+        stats = RolloutStats(version=weights.version, steps=1)
+        return Done(Rollout(self.worker_id, self.rollouts, stats, self.gradient))
 
 
 def intake(overrides: Overrides) -> Figures:
@@ -53,7 +53,7 @@ def intake(overrides: Overrides) -> Figures:
 
     def mark(row: Row, folder: Path) -> None:
         if row["workers/live"] == settings.workers:
-            marks.append((row["updates"], row["seconds"], time.process_time()))
+            marks.append((row["steps"], row["seconds"], time.process_time()))
         if len(marks) == ROWS or row["seconds"] > PATIENCE:
             RunFolder(folder).request("stop")
 
@@ -65,8 +65,8 @@ def intake(overrides: Overrides) -> Figures:
         launch.train(settings, scratch, hook=mark)
     if len(marks) < ROWS:
         raise BadInput(f"The senders did not all start within {PATIENCE} s. Ask for fewer workers.")
-    updates, seconds, processor = (last - first for first, last in zip(marks[1], marks[-1], strict=True))
+    gradients, seconds, processor = (last - first for first, last in zip(marks[1], marks[-1], strict=True))
     yield "gradients_senders", settings.workers
-    yield "gradients_per_second", round(updates / seconds)
-    yield "gradients_per_processor_second", round(updates / processor)
-    yield "gradients_workers_at_the_limit", round(updates / processor * round_seconds(settings))
+    yield "gradients_per_second", round(gradients / seconds)
+    yield "gradients_per_processor_second", round(gradients / processor)
+    yield "gradients_workers_at_the_limit", round(gradients / processor * round_seconds(settings))

@@ -159,9 +159,9 @@ class Run:
         self.check_ray()
         pool, round_frames = self.collectors, self.settings.round_steps * self.task.repeat
         while (
-            pool.idle
+            self.channel.has_room(pool.busy, pool.size)
+            and pool.idle
             and self.frames + pool.busy * round_frames < self.settings.frames
-            and self.channel.has_room(pool.busy, pool.size)
         ):
             pool.dispatch(self._broadcast.newest())
 

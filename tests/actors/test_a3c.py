@@ -9,9 +9,10 @@ from actors.envs.environment import random_play
 from actors.envs.task import find_task
 from actors.networks.a3c import attend
 from actors.networks.distributions import Categorical
-from actors.policies.a3c import A3CPolicy, gaussian_loss, n_step_returns
+from actors.policies.a3c import A3CPolicy, Gradient, gaussian_loss, n_step_returns
 from actors.policies.base import Steps, flatten
 from configs.load import adjust
+from replay.gradients import Gradients
 from tanken.algorithms import make_learner
 
 
@@ -172,8 +173,19 @@ def test_the_gates_cost_is_its_mean_square_at_each_step():
 def test_a_stale_gradient_takes_a_shorter_step(preset, staleness, share):
     settings = tiny(preset, train__optimizer="adam", train__lr=1e-3)
     learner = make_learner(settings, task := find_task(settings))
-    learner.updates, before = 20, flatten(learner.policy.parameters())
-    learner.policy.set_weights(learner.policy.export(20 - staleness))
-    learner.update(learner.policy.payload(learner.policy.initial(1), random_play(settings, task, 9)[:, None]))
+    before = flatten(learner.policy.parameters())
+    gradient = learner.policy.payload(learner.policy.initial(1), random_play(settings, task, 9)[:, None])
+    learner.update(Gradients([gradient], staleness))
     assert (flatten(learner.policy.parameters()) - before).abs().max() == pytest.approx(1e-3 * share, rel=0.01)
     assert learner.optimizer.beta1 == pytest.approx(0.9 * share**2)
+
+
+def test_merged_gradients_are_added_and_divided_by_the_root_of_their_count():
+    settings = tiny("a3c", train__clip=1e9)
+    learner = make_learner(settings, find_task(settings))
+    values = np.random.default_rng(0).normal(size=(4, len(flatten(learner.policy.parameters())))).astype("f4")
+    values.flags.writeable = False  # as in Ray's object store
+    returns = [{"a3c/return": mean, "a3c/return_deviation": 1} for mean in (1, 2, 3, 6)]
+    learner.update(Gradients([Gradient(*each) for each in zip(values, returns, strict=True)], 0))
+    np.testing.assert_allclose(flatten(learner.optimizer.means().values()), 0.1 * values.sum(0) / 2, atol=1e-6)
+    assert learner.metrics()["a3c/return"] == 3

@@ -20,6 +20,7 @@ from actors.policies.base import Steps
 from configs.errors import BadInput
 from configs.settings import EnvSettings
 from learner.fast.check import Check
+from replay.gradients import Gradients
 from replay.record import Batch
 from tanken.algorithms import make_learner
 
@@ -85,7 +86,8 @@ def test_what_differs_in_an_observation_differs_clearly_for_the_networks(case, p
     assert (task.image_shape, task.vector_size) == (image_shape, vector_size)
     learner, rows = make_learner(settings, task), random_play(settings, task, 56).reshape(8, 7).T
     is_a3c, policy = settings.algorithm == "a3c", learner.policy
-    learner.update(policy.payload(policy.initial(8), rows) if is_a3c else Batch(rows, np.ones(8, "f4")))
+    batch = Gradients([policy.payload(policy.initial(8), rows)], 0) if is_a3c else Batch(rows, np.ones(8, "f4"))
+    learner.update(batch)
     assert learner.metrics()["learner/skipped_steps"] == 0
 
     policy.use_precision(torch.bfloat16)  # as on a worker

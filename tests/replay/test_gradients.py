@@ -1,7 +1,10 @@
+from collections import deque
+
 import pytest
 from helpers import tiny
 
 from actors.envs.task import find_task
+from configs.a3c import A3CTrainSettings
 from replay.gradients import GradientQueue
 from replay.record import Rollout, RolloutStats
 from tanken.algorithms import make_learner
@@ -13,11 +16,11 @@ def rollout(worker, number, version):
 
 
 def drain(queue):
-    return [queue.batch() for _ in iter(queue.ready, False)]
+    return [member for _ in iter(queue.ready, False) for member in queue.batch().members]
 
 
 def test_a_gradient_is_applied_once_or_dropped_and_counted():
-    queue = GradientQueue(max_staleness=2)
+    queue = GradientQueue(A3CTrainSettings(max_staleness=2))
     assert len(queue.take_in([rollout(0, 0, 0), rollout(1, 0, 0), rollout(0, 0, 0)])) == 2
     assert drain(queue) == ["0.0", "1.0"]
     assert len(queue.take_in([rollout(1, 0, 0), rollout(0, 1, 2), rollout(2, 0, 0), rollout(1, 1, 1)])) == 3
@@ -26,7 +29,7 @@ def test_a_gradient_is_applied_once_or_dropped_and_counted():
 
 
 def test_each_update_lets_one_worker_go():
-    queue = GradientQueue(max_staleness=0)
+    queue = GradientQueue(A3CTrainSettings())
     queue.take_in([rollout(worker, 0, 0) for worker in range(3)])
     assert not queue.has_room(busy=1, workers=4)
     queue.batch()
@@ -36,18 +39,38 @@ def test_each_update_lets_one_worker_go():
 
 
 @pytest.mark.parametrize(
+    ("merge", "workers", "live", "group"), [(True, 15, 15, 1), (True, 64, 64, 8), (True, 64, 17, 2), (False, 64, 64, 1)]
+)
+def test_an_update_merges_an_eighth_of_the_live_workers_and_none_is_left_over(merge, workers, live, group):
+    queue, playing, batches = GradientQueue(A3CTrainSettings(merge=merge)), deque(), []
+    rounds = deque(range(1000))
+    while rounds or playing or queue.ready():
+        if playing:
+            queue.take_in([playing.popleft()])
+        queue.has_room(len(playing), workers)
+        if queue.ready():
+            batches.append(queue.batch())
+        while queue.has_room(len(playing), workers) and len(playing) < live and rounds:
+            playing.append(rollout(0, rounds.popleft(), queue.updates))
+        assert len(playing) == live or not rounds  # no worker waits for a group to fill
+
+    assert [member for batch in batches for member in batch.members] == [f"0.{n}" for n in range(1000)]
+    usual = batches[len(batches) // 3]
+    assert len(usual.members) == group
+    assert usual.staleness == pytest.approx((live - 1) / group)
+
+
+@pytest.mark.parametrize(
     ("preset", "changes", "interval"),
     [
-        ("a3c", {"workers": 7}, 1),
-        ("a3c", {"workers": 64}, 16),
-        ("a3c-variance-paper", {"workers": 64}, 1),
-        ("a3c", {"workers": 32, "train__max_staleness": 6}, 3),
+        ("a3c", {"workers": 64}, 1),
+        ("a3c", {"workers": 32, "publish_every": 8, "train__max_staleness": 6}, 3),
         ("a3c", {"workers": 1, "publish_every": 100}, 2),
     ],
 )
 def test_new_weights_come_before_every_gradient_is_too_stale(preset, changes, interval):
     settings = tiny(preset, **changes)
-    learner, queue = make_learner(settings, find_task(settings)), GradientQueue(settings.train.max_staleness)
+    learner, queue = make_learner(settings, find_task(settings)), GradientQueue(settings.train)
     broadcast, versions = Broadcast(learner, settings.publish_interval), []
     for number in range(48):
         assert queue.has_room(0, settings.workers)
