@@ -44,10 +44,10 @@ class PredictedBonus(nn.Module):
                 with torch.no_grad():
                     values[name] = factor.reward(replayed.steps).float()
                 losses[label(factor)] = factor.loss(replayed.steps, replayed.kl).float()
-            elif (value := factor(replayed)).requires_grad:
-                values[name], losses[label(factor)] = value.detach(), value
             else:
-                values[name] = value
+                values[name], loss = factor(replayed)
+                if loss is not None:
+                    losses[label(factor)] = loss
         predicted = self.networks["prediction"](replayed.steps.after)
         losses["prediction"] = (predicted - normalised(self.formula(values))).square()
         means = {f"bonus/{label(self.factors[name])}": value.mean() for name, value in values.items()}

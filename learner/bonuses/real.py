@@ -15,6 +15,7 @@ from learner.dreamer.world_model import Replayed
 
 LARGEST_KL = 1.0  # nats
 LARGEST_SIDE, OUTPUTS = 32, 32
+NEIGHBOURS = 2  # steps to each side
 
 
 class RealBonus(nn.Module, ABC):
@@ -22,8 +23,8 @@ class RealBonus(nn.Module, ABC):
         super().__init__()
 
     @abstractmethod
-    def forward(self, replayed: Replayed) -> Tensor:
-        """The bonus [N]. If it has parameters, they learn to make it small."""
+    def forward(self, replayed: Replayed) -> tuple[Tensor, Tensor | None]:
+        """The bonus [N], and the loss [N] of its parameters if it has any."""
 
 
 class CappedKL(RealBonus):
@@ -31,8 +32,8 @@ class CappedKL(RealBonus):
 
     _label = "capped_kl"
 
-    def forward(self, replayed: Replayed) -> Tensor:
-        return replayed.kl.clamp(0, LARGEST_KL)
+    def forward(self, replayed: Replayed) -> tuple[Tensor, None]:
+        return replayed.kl.clamp(0, LARGEST_KL), None
 
 
 class ObservationNovelty(RealBonus):
@@ -54,13 +55,34 @@ class ObservationNovelty(RealBonus):
         for network in (self.predictor, self.target):  # or the norm would blow up any flicker around the usual picture
             nn.init.normal_(network[0].get_parameter("bias"), std=DEVIATION)
 
-    def forward(self, replayed: Replayed) -> Tensor:
+    def forward(self, replayed: Replayed) -> tuple[Tensor, Tensor]:
+        error = self._residual(replayed.drawn).square().mean(-1)
+        return error.detach(), error
+
+    def _residual(self, observation: dict[str, Tensor]) -> Tensor:
         """In float32, since the errors become smaller than bfloat16's rounding."""
-        parts = [self._shrink(x) if name == "image" else x for name, x in replayed.drawn.items()]
+        parts = [self._shrink(x) if name == "image" else x for name, x in observation.items()]
         x = torch.cat(parts, 1).float()
         with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
-            return (self.predictor(x) - self.target(x)).square().mean(-1)
+            return self.predictor(x) - self.target(x)
 
     def _shrink(self, image: Tensor) -> Tensor:
         planes = image.permute(0, 3, 1, 2)
         return (planes if planes.shape[2:] == self.sides else F.adaptive_avg_pool2d(planes, self.sides)).flatten(1)
+
+
+class LastingNovelty(ObservationNovelty):
+    """Random network distillation on the observation itself, counting only the error that nearby steps share.
+
+    It is the product of a step's residual with its neighbours' mean one. In a new place they agree, and it is about the
+    squared error. Frames of noise are independent, so there it is 0 on average, however new each of them is.
+    """
+
+    _label = "lasting_novelty"
+
+    def forward(self, replayed: Replayed) -> tuple[Tensor, Tensor]:
+        residual = self._residual(replayed.seen)
+        own = (residual - residual.mean(0)).detach().unflatten(0, replayed.first.shape)  # less what all steps share
+        padded = F.pad(own, (0, 0, 0, 0, NEIGHBOURS, NEIGHBOURS))
+        around = (padded.unfold(0, 2 * NEIGHBOURS + 1, 1).sum(-1) - own) / (2 * NEIGHBOURS)
+        return (own * around).mean(-1).flatten(), residual.square().mean(-1)

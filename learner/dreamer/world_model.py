@@ -39,7 +39,8 @@ class Replayed(NamedTuple):
     discount: Tensor  # [N]: 0 at a death, and otherwise gamma
     kl: Tensor  # [N]: KL(posterior, prior)
     latent: Tensor  # [N, features]: `steps.after`, but with its gradient if train.value_gradient is set
-    drawn: dict[str, Tensor]  # the parts of the observation [N, ...], as the decoders reconstruct them
+    seen: dict[str, Tensor]  # the parts of the observation [N, ...], scaled
+    drawn: dict[str, Tensor]  # the same, as the decoders reconstruct them
     notes: Tensor  # [N, columns]: the return that followed, then the bonus of each model that saw the frame
 
 
@@ -116,4 +117,5 @@ class WorldModel(nn.Module):
         valued = latent if train.value_gradient else after
         own = (rows.reward[skipped:], discount[skipped:], kl.detach().flatten()[skipped:], valued[skipped:])
         drawn = {name: decoded[name].mean.detach()[skipped:] for name in self.encoder}
-        return loss, Replayed(steps, filtered.first[context:], *own, drawn, notes[context:].flatten(0, 1)), metrics
+        pictures = {name: seen[name][skipped:] for name in self.encoder}, drawn
+        return loss, Replayed(steps, filtered.first[context:], *own, *pictures, notes[context:].flatten(0, 1)), metrics

@@ -79,6 +79,6 @@ def test_static_that_is_new_every_time_is_less_novel_than_the_cells_beside_it(se
     with torch.no_grad():
         filtered = learner.world.observe(steps, torch.rand(5, 16, 8))
         replayed = learner.world.loss(steps, filtered, notes_for(steps.first))[1]
-        novelty = learner.bonus.factors["obs_novelty"](replayed)
+        novelty = learner.bonus.factors["obs_novelty"](replayed)[0]
     is_static = steps.image[2:].flatten(0, 1).float().mean((1, 2, 3)) > 100
     assert novelty[is_static].mean() < 0.5 * novelty[~is_static].mean()

@@ -81,12 +81,30 @@ def test_the_head_learns_the_normalised_bonus_of_real_steps():
 def test_novelty_of_the_observation_falls_on_repeats_and_stays_high_on_new_ones():
     novelty = make("explore-small").factors["obs_novelty"]
     seen, new = (SimpleNamespace(drawn={"image": torch.randn(8, 64, 64, 1)}) for _ in "ab")
-    before, optimizer = novelty(seen).mean(), Adam(novelty, 3e-3)
+    before, optimizer = novelty(seen)[0].mean(), Adam(novelty, 3e-3)
     for _ in range(200):
-        novelty(seen).mean().backward()
+        novelty(seen)[1].mean().backward()
         optimizer.step()
-    assert novelty(seen).mean() < 0.05 * before
-    assert novelty(new).mean() > 0.3 * before
+    assert novelty(seen)[0].mean() < 0.05 * before
+    assert novelty(new)[0].mean() > 0.3 * before
+
+
+def test_lasting_novelty_pays_for_a_new_place_and_not_for_new_noise():
+    novelty = make("explore-small", bonus__kind="lasting_novelty", model__units=64).factors["lasting_novelty"]
+    known, optimizer = torch.randn(1, 16, 32, 32, 1), Adam(novelty, 1e-3)
+
+    def windows(*places):
+        """Of six steps: 16 windows in each of the places, which hold still, and 16 of noise."""
+        images = torch.cat([*(place.expand(6, -1, -1, -1, -1) for place in places), torch.randn(6, 16, 32, 32, 1)], 1)
+        return SimpleNamespace(seen={"image": images.flatten(0, 1)}, first=torch.zeros(images.shape[:2]))
+
+    for _ in range(120):
+        novelty(windows(known))[1].mean().backward()
+        optimizer.step()
+    bonus, error = (x.view(6, 3, 16).mean((0, 2)) for x in novelty(windows(known, torch.randn_like(known))))
+    assert error[2] > 0.5 * error[1]  # by its error, noise is as new as a new place
+    assert bonus[1] > 0.5 * error[1]
+    assert bonus[1] > 5 * max(bonus[0].abs(), bonus[2].abs())
 
 
 def test_a_centred_product_centres_the_novelty_and_has_its_scale_as_its_deviation():
