@@ -15,6 +15,7 @@ from learner.dreamer.world_model import Replayed
 
 LARGEST_KL = 1.0  # nats
 LARGEST_SIDE, OUTPUTS = 32, 32
+FEATURES, RIDGE, REMEMBERED_BATCHES = 512, 1e-5, 100
 NEIGHBOURS = 2  # steps to each side
 
 
@@ -36,6 +37,27 @@ class CappedKL(RealBonus):
         return replayed.kl.clamp(0, LARGEST_KL), None
 
 
+class Flatten(nn.Module):
+    """The parts of an observation as one vector in float32, with its image at a small size."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        height, width, channels = task.image_shape
+        self.sides = min(height, LARGEST_SIDE), min(width, LARGEST_SIDE)
+        self.outputs = math.prod(self.sides) * channels + task.vector_size
+
+    def forward(self, observation: dict[str, Tensor]) -> Tensor:
+        return torch.cat([self._shrink(x) if name == "image" else x for name, x in observation.items()], 1).float()
+
+    def _shrink(self, image: Tensor) -> Tensor:
+        planes = image.permute(0, 3, 1, 2)
+        return (planes if planes.shape[2:] == self.sides else F.adaptive_avg_pool2d(planes, self.sides)).flatten(1)
+
+
+def in_float32(x: Tensor) -> torch.autocast:
+    return torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False)
+
+
 class ObservationNovelty(RealBonus):
     """Random network distillation on the observation, as the world model reconstructs it.
 
@@ -47,42 +69,42 @@ class ObservationNovelty(RealBonus):
 
     def __init__(self, size: ModelSettings, task: Task) -> None:
         super().__init__(size, task)
-        height, width, channels = task.image_shape
-        self.sides = min(height, LARGEST_SIDE), min(width, LARGEST_SIDE)
-        inputs = math.prod(self.sides) * channels + task.vector_size
-        self.predictor = mlp(inputs, [size.units] * 2, OUTPUTS, "layer")
-        self.target = mlp(inputs, [size.units], OUTPUTS, "layer").requires_grad_(False)
+        self.flatten = Flatten(task)
+        self.predictor = mlp(self.flatten.outputs, [size.units] * 2, OUTPUTS, "layer")
+        self.target = mlp(self.flatten.outputs, [size.units], OUTPUTS, "layer").requires_grad_(False)
         for network in (self.predictor, self.target):  # or the norm would blow up any flicker around the usual picture
             nn.init.normal_(network[0].get_parameter("bias"), std=DEVIATION)
 
     def forward(self, replayed: Replayed) -> tuple[Tensor, Tensor]:
-        error = self._residual(replayed.drawn).square().mean(-1)
+        with in_float32(x := self.flatten(replayed.drawn)):  # the errors become smaller than bfloat16's rounding
+            error = (self.predictor(x) - self.target(x)).square().mean(-1)
         return error.detach(), error
 
-    def _residual(self, observation: dict[str, Tensor]) -> Tensor:
-        """In float32, since the errors become smaller than bfloat16's rounding."""
-        parts = [self._shrink(x) if name == "image" else x for name, x in observation.items()]
-        x = torch.cat(parts, 1).float()
-        with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
-            return self.predictor(x) - self.target(x)
 
-    def _shrink(self, image: Tensor) -> Tensor:
-        planes = image.permute(0, 3, 1, 2)
-        return (planes if planes.shape[2:] == self.sides else F.adaptive_avg_pool2d(planes, self.sides)).flatten(1)
+class LastingNovelty(RealBonus):
+    """One over the share of the replay that looks like a step, counting only what its neighbours in time show too.
 
-
-class LastingNovelty(ObservationNovelty):
-    """Random network distillation on the observation itself, counting only the error that nearby steps share.
-
-    It is the product of a step's residual with its neighbours' mean one. In a new place they agree, and it is about the
-    squared error. Frames of noise are independent, so there it is 0 on average, however new each of them is.
+    With random features f of the observations and their second moment C, f' C^-1 f is one over a place's share of the
+    steps. Here the second f is the neighbours' mean. Frames of noise are independent, so all count as one place.
     """
 
     _label = "lasting_novelty"
+    moment: Tensor
 
-    def forward(self, replayed: Replayed) -> tuple[Tensor, Tensor]:
-        residual = self._residual(replayed.seen)
-        own = (residual - residual.mean(0)).detach().unflatten(0, replayed.first.shape)  # less what all steps share
+    def __init__(self, size: ModelSettings, task: Task) -> None:
+        super().__init__(size, task)
+        self.flatten = Flatten(task)
+        self.project = nn.Linear(self.flatten.outputs, FEATURES).requires_grad_(False)
+        nn.init.normal_(self.project.weight, std=self.flatten.outputs**-0.5)
+        nn.init.normal_(self.project.bias, std=DEVIATION)
+        self.register_buffer("moment", torch.zeros(FEATURES, FEATURES))
+
+    def forward(self, replayed: Replayed) -> tuple[Tensor, None]:
+        with in_float32(x := self.flatten(replayed.seen)):
+            features = F.normalize(self.project(x).relu())
+            self.moment.lerp_(features.T @ features / len(x), 1 / REMEMBERED_BATCHES)
+            root = torch.linalg.cholesky_ex(self.moment + RIDGE * torch.eye(FEATURES, device=x.device)).L
+            own = torch.linalg.solve_triangular(root, features.T, upper=False).T.unflatten(0, replayed.first.shape)
         padded = F.pad(own, (0, 0, 0, 0, NEIGHBOURS, NEIGHBOURS))
         around = (padded.unfold(0, 2 * NEIGHBOURS + 1, 1).sum(-1) - own) / (2 * NEIGHBOURS)
-        return (own * around).mean(-1).flatten(), residual.square().mean(-1)
+        return (own * around).sum(-1).flatten(), None

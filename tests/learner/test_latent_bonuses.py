@@ -89,22 +89,20 @@ def test_novelty_of_the_observation_falls_on_repeats_and_stays_high_on_new_ones(
     assert novelty(new)[0].mean() > 0.3 * before
 
 
-def test_lasting_novelty_pays_for_a_new_place_and_not_for_new_noise():
-    novelty = make("explore-small", bonus__kind="lasting_novelty", model__units=64).factors["lasting_novelty"]
-    known, optimizer = torch.randn(1, 16, 32, 32, 1), Adam(novelty, 1e-3)
-
-    def windows(*places):
-        """Of six steps: 16 windows in each of the places, which hold still, and 16 of noise."""
-        images = torch.cat([*(place.expand(6, -1, -1, -1, -1) for place in places), torch.randn(6, 16, 32, 32, 1)], 1)
-        return SimpleNamespace(seen={"image": images.flatten(0, 1)}, first=torch.zeros(images.shape[:2]))
-
-    for _ in range(120):
-        novelty(windows(known))[1].mean().backward()
-        optimizer.step()
-    bonus, error = (x.view(6, 3, 16).mean((0, 2)) for x in novelty(windows(known, torch.randn_like(known))))
-    assert error[2] > 0.5 * error[1]  # by its error, noise is as new as a new place
-    assert bonus[1] > 0.5 * error[1]
-    assert bonus[1] > 5 * max(bonus[0].abs(), bonus[2].abs())
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_lasting_novelty_is_one_over_a_places_share_and_counts_all_noise_as_one_place(dtype):
+    novelty = make("explore-small", bonus__kind="lasting_novelty").factors["lasting_novelty"]
+    counts = [1, 3, 12]  # of windows that stay in each of three places; 16 more show noise
+    places = torch.randn(3, 32, 32, 1).repeat_interleave(torch.tensor(counts), 0).expand(5, -1, -1, -1, -1)
+    bonuses = []
+    with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
+        for _ in range(60):
+            images = torch.cat([places, torch.randn(5, 16, 32, 32, 1)], 1).flatten(0, 1).to(dtype)
+            bonuses.append(novelty(SimpleNamespace(seen={"image": images}, first=torch.zeros(5, 32)))[0].view(5, 32)[2])
+    filled = 1 - 0.99**55  # of the running mean, over the last ten batches
+    means = [filled * part.mean().item() for part in torch.stack(bonuses[-10:]).split([*counts, 16], 1)]
+    assert means[:3] == pytest.approx([32 / count for count in counts], rel=0.1)
+    assert abs(means[3]) < 12  # 2, give or take 2; with a step as its own neighbour it would be near 1,000
 
 
 def test_a_centred_product_centres_the_novelty_and_has_its_scale_as_its_deviation():
