@@ -179,8 +179,8 @@ def _method_folder(name: str) -> str:
 
 def _small(settings: Settings) -> Values:
     if settings.algorithm == "a3c":
-        ours = load("a3c").train.model_dump(include={"optimizer", "lr", "damp_stale", "merge"})
-        return SMALL | flatten({"workers": 2, "envs_per_worker": 8, "train": ours})
+        ours = load("a3c").model_dump(include={"train": {"optimizer", "lr", "damp_stale", "merge"}})
+        return SMALL | {"workers": 2, "envs_per_worker": 8} | flatten(ours)
     small = flatten(load(f"{settings.algorithm}-small").model_dump())
     for name in ("train.imitation", "model.noisy"):  # they are part of the way of exploring
         small.pop(name, None)
