@@ -21,6 +21,7 @@ from configs.load import adjust, load
 from learner import checkpoint
 from replay.archive import Archive
 from replay.chunks import assemble
+from replay.gradients import Gradients
 from replay.record import Batch
 from tanken.algorithms import make_learner
 from tanken.evaluation.agent import Agent
@@ -114,7 +115,7 @@ def outputs(run):
         }
         for _ in range(3):
             if agent.settings.algorithm == "a3c":
-                learner.update(learner.policy.payload(learner.policy.initial(3), rows))
+                learner.update(Gradients([learner.policy.payload(learner.policy.initial(3), rows)], staleness=0))
             else:
                 learner.update(Batch(rows, np.ones(3, np.float32)))
     moved = (parameters_to_vector(p.contiguous() for p in learner.parameters()) - before).norm().item()
