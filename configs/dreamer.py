@@ -13,7 +13,7 @@ from configs.settings import AUTO, EvalSettings, Section, setting
 BIN_WIDTH = 40 / 254  # of two-hot distributions, in symlog units
 DEFAULT_SCALES = {"none": 0.0, "curiosity": 0.1, "novelty": 0.06, "product": 0.1, "plan2explore": 1e-4}
 # These need observations, and are normalised.
-PREDICTED_KINDS = "capped_kl", "obs_novelty", "lasting_novelty", *FRAME_KINDS
+PREDICTED_KINDS = "capped_kl", "obs_novelty", "obs_count", "lasting_novelty", *FRAME_KINDS
 PREDICTED_SCALE = 0.02  # A normalised bonus never fades, so a few steps of it must be worth less than a reward.
 DEFAULT_SCALES |= dict.fromkeys(PREDICTED_KINDS, PREDICTED_SCALE)
 
@@ -34,6 +34,7 @@ class ModelSettings(Section):
     )
     init: Literal["glorot", "lecun"] = setting("glorot", "The first weights: DreamerV2's, or DreamerV3's")
     standardise: bool = setting(False, "Centre and scale each pixel by its running statistics")
+    backgrounds: int = setting(0, "With that, shrink so many directions in which a screen's levels differ", ge=0, le=12)
     outline: bool = setting(False, "Also reconstruct roughly where an image differs from the usual one")
     norm: Literal["none", "layer", "rms"] = setting("none", "Hidden layers end in ELU, or in this norm and SiLU")
     unimix: float = setting(0.0, "Share of a uniform distribution that is mixed into z's and the actor's", ge=0, lt=1)
@@ -129,6 +130,9 @@ class FavouringReplaySettings(ReplaySettings):
         0.0, "Share of the windows that hold a reward, or a death if every step pays", ge=0, le=0.3
     )
     lead: int = setting(0, "Most of those are moved back by up to this many steps, to what led there", ge=0, le=1000)
+    hard: float = setting(
+        0.0, "Share that is drawn by the model's error; the shares above are of the rest", ge=0, le=0.5
+    )
 
 
 class DreamerSettings(ReplayedSettings):
@@ -145,6 +149,10 @@ class DreamerSettings(ReplayedSettings):
     @property
     def window(self) -> int:
         return self.train.length
+
+    @property
+    def hard_windows(self) -> int:
+        return min(math.ceil(self.replay.hard * self.batch), self.batch - 1)
 
     @field_validator("gamma", mode="wrap")
     @classmethod

@@ -38,20 +38,23 @@ def _find(tree: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 
 class PrioritySampler(Sampler):
-    """Draws windows in proportion to their priorities. A new one gets the highest so far."""
+    """Draws windows in proportion to their priorities. A new one gets the highest so far.
 
-    def __init__(self, batch: int, length: int, capacity: int) -> None:
+    The windows that end in one run of `grain` rows share a priority.
+    """
+
+    def __init__(self, batch: int, length: int, capacity: int, grain: int = 1) -> None:
         super().__init__(batch, length)
-        self.capacity, self.highest = capacity, 1.0
-        self.tree = np.zeros(2 * capacity)  # row r is the leaf r % capacity
+        self.grain, self.leaves, self.highest = grain, capacity // grain, 1.0
+        self.tree = np.zeros(2 * self.leaves)
 
     def weights(self, ends: np.ndarray) -> np.ndarray:
         """Probability to the power -1/2, over the batch's largest."""
-        priorities = self.tree[self.capacity + ends % self.capacity]
+        priorities = self._get(ends)
         return np.sqrt(priorities.min() / priorities).astype(np.float32)
 
     def add(self, rows: range, read: Callable[[], np.ndarray]) -> None:
-        self._set(np.arange(rows.start, rows.stop), np.full(len(rows), self.highest))
+        self._set(new := np.arange(rows.start, rows.stop, self.grain), np.full(len(new), self.highest))
 
     def feed_back(self, ends: np.ndarray, priorities: np.ndarray, index: Index) -> None:
         usable = (ends >= index.rows.start) & np.isfinite(priorities)  # an evicted row's leaf may be another's by now
@@ -60,18 +63,22 @@ class PrioritySampler(Sampler):
         self.highest = float(priorities.max(initial=self.highest))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"highest": self.highest, "priorities": self.tree[self.capacity :].astype(np.float32)}
+        return {"highest": self.highest, "priorities": self.tree[self.leaves :].astype(np.float32)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.highest = state["highest"]
-        self._set(np.arange(self.capacity), np.asarray(state["priorities"]).astype(np.float64))
+        _assign(self.tree, np.arange(self.leaves), np.asarray(state["priorities"]).astype(np.float64))
 
     def _propose(self, index: Index, rng: np.random.Generator) -> np.ndarray:
-        leaves, oldest = _find(self.tree, rng.random(self.batch)), index.rows.stop - self.capacity
-        return oldest + (leaves - oldest) % self.capacity
+        leaves, oldest = _find(self.tree, rng.random(self.batch)), index.rows.stop // self.grain - self.leaves
+        return (oldest + (leaves - oldest) % self.leaves) * self.grain + rng.integers(self.grain, size=self.batch)
 
     def _rule_out(self, ends: np.ndarray) -> None:
-        self._set(ends, np.zeros(len(ends)))
+        """Where a priority is shared, the other windows may be whole."""
+        self._set(ends, np.maximum(self._get(ends) / 2, LEAST_PRIORITY) * (self.grain > 1))
+
+    def _get(self, rows: np.ndarray) -> np.ndarray:
+        return self.tree[self.leaves + rows // self.grain % self.leaves]
 
     def _set(self, rows: np.ndarray, priorities: np.ndarray) -> None:
-        _assign(self.tree, rows % self.capacity, priorities)
+        _assign(self.tree, rows // self.grain % self.leaves, priorities)

@@ -92,3 +92,32 @@ class FavouringSampler(Sampler):
                 chosen = index.earlier(chosen, rng.integers(self.lead, size=len(lot)) * is_moved)
             ends = np.where(lot >= 1 - self.rewarded, chosen, ends)
         return ends
+
+
+class HardSampler(Sampler):
+    """Spreads some windows that are drawn by priority evenly among the usual ones. They have a weight of 0."""
+
+    def __init__(self, usual: Sampler, hard: Sampler) -> None:
+        super().__init__(usual.batch + hard.batch, usual.length)
+        self.usual, self.hard = usual, hard
+        self._places = np.linspace(0, usual.batch, hard.batch, endpoint=False, dtype=int)
+
+    def draw(self, index: Index, rng: np.random.Generator) -> np.ndarray:
+        return np.insert(self.usual.draw(index, rng), self._places, self.hard.draw(index, rng))
+
+    def weights(self, ends: np.ndarray) -> np.ndarray:
+        return np.insert(np.ones(self.usual.batch, np.float32), self._places, 0)
+
+    def add(self, rows: range, read: Callable[[], np.ndarray]) -> None:
+        self.usual.add(rows, read)
+        self.hard.add(rows, read)
+
+    def feed_back(self, ends: np.ndarray, priorities: np.ndarray, index: Index) -> None:
+        self.hard.feed_back(ends, priorities, index)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.usual.state_dict() | self.hard.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.usual.load_state_dict(state)
+        self.hard.load_state_dict(state)

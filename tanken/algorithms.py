@@ -27,7 +27,7 @@ from learner.rainbow.learner import RainbowLearner
 from replay.channel import Channel
 from replay.gradients import GradientQueue
 from replay.replay import Replay
-from replay.samplers import FavouringSampler, Sampler
+from replay.samplers import FavouringSampler, HardSampler, Sampler
 from replay.server import OwnServer, Server
 from replay.sizing import check_fit
 from tanken.folder import RunFolder
@@ -43,16 +43,21 @@ class Site(NamedTuple):
     resumed: str | None = None  # the name under which a killed process may have left keys
 
 
+def by_priority(settings: ReplayedSettings, batch: int, grain: int) -> Sampler:
+    from replay.priorities import PrioritySampler  # numba is slow to import
+
+    return PrioritySampler(batch, settings.window, settings.replay.capacity, grain)
+
+
 def dreamers_sampler(settings: DreamerSettings) -> Sampler:
-    shares = settings.replay.recent, settings.replay.rewarded
-    windows = settings.batch, settings.window
-    return FavouringSampler(*windows, *shares, settings.replay.lead) if any(shares) else Sampler(*windows)
+    shares, hard = (settings.replay.recent, settings.replay.rewarded), settings.hard_windows
+    windows = settings.batch - hard, settings.window
+    usual = FavouringSampler(*windows, *shares, settings.replay.lead) if any(shares) else Sampler(*windows)
+    return HardSampler(usual, by_priority(settings, hard, settings.chunk)) if hard else usual
 
 
 def rainbows_sampler(settings: ReplayedSettings) -> Sampler:
-    from replay.priorities import PrioritySampler  # numba is slow to import
-
-    return PrioritySampler(settings.batch, settings.window, settings.replay.capacity)
+    return by_priority(settings, settings.batch, 1)
 
 
 def plan_replay(

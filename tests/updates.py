@@ -41,11 +41,15 @@ def notes_for(rows, bonuses=0):
     return torch.rand(*rows.shape, 1 + bonuses, generator=torch.Generator().manual_seed(0))
 
 
+def model_loss(world, steps, filtered):
+    return world.loss(steps, filtered, notes_for(steps.first), torch.ones(steps.first.shape[1]))
+
+
 def tensors_of(learner, batch):
     """A batch as the learner's update takes it."""
     if isinstance(learner, RainbowLearner):
         return [torch.from_numpy(batch.weights), *Steps.of(batch.rows)]
-    return [*Steps.of(batch.rows), notes_for(batch.rows, len(learner.observer))]
+    return [*Steps.of(batch.rows), notes_for(batch.rows, len(learner.observer)), torch.from_numpy(batch.weights)]
 
 
 def paths(learner, for_gpu, compiles=False):

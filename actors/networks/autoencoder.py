@@ -26,7 +26,7 @@ def convolutions_for(size: ModelSettings, task: Task) -> str:
 class ImageEncoder(nn.Module):
     def __init__(self, size: ModelSettings, task: Task) -> None:
         super().__init__()
-        self.scaling = make_pixels(task, size.standardise)
+        self.scaling = make_pixels(task, size.standardise, size.backgrounds)
         self.layers = ENCODERS[convolutions_for(size, task)](size, *task.image_shape)
         self.apply(INITIALISERS[size.init]).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.outputs = self(torch.zeros(1, *task.image_shape)).shape[1]

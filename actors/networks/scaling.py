@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from actors.envs.task import Task
+from actors.networks.backgrounds import Backgrounds
 
 DEVIATION = 0.25  # of standardised pixels, over a whole frame
 LARGEST_DEVIATION = 3 * DEVIATION
@@ -43,20 +44,24 @@ class StandardisedPixels(nn.Module):
     gain: Tensor
     count: Tensor
 
-    def __init__(self, image_shape: tuple[int, ...]) -> None:
+    def __init__(self, image_shape: tuple[int, ...], backgrounds: int = 0) -> None:
         super().__init__()
+        self.backgrounds = Backgrounds(backgrounds, math.prod(image_shape)) if backgrounds else None
         for name, value in {"mean": 127.5, "variance": 0.0, "gain": 1 / 255}.items():
             self.register_buffer(name, torch.full(image_shape, value))
         self.register_buffer("count", torch.zeros(()))
 
     def forward(self, image: Tensor) -> Tensor:
         """A frame far from all others, such as noise or a new level, is scaled down so that it cannot swamp a batch."""
-        pixels = (image - self.mean) * self.gain
+        pixels = self._shrink(image - self.mean) * self.gain
         deviation = torch.linalg.vector_norm(pixels, dim=(-3, -2, -1), keepdim=True) / self.mean.numel() ** 0.5
         return pixels / (deviation / LARGEST_DEVIATION).clamp(min=1)
 
     def to_bytes(self, pixels: Tensor) -> Tensor:
-        return self.as_bytes(pixels / self.gain + self.mean)
+        return self.as_bytes(self._shrink(pixels / self.gain, -1) + self.mean)
+
+    def _shrink(self, centred: Tensor, power: int = 1) -> Tensor:
+        return self.backgrounds(centred, power) if self.backgrounds else centred
 
     def as_bytes(self, image: Tensor) -> Tensor:
         return image.clamp(0, 255).byte()
@@ -81,7 +86,11 @@ class StandardisedPixels(nn.Module):
 
         rate = 1 / self.count.add_(1).clamp_(max=MEMORY)
         self.mean.lerp_((weight * images).sum((0, 1)), rate)
-        self.variance.lerp_((weight * (images - self.mean).square()).sum((0, 1)), rate)
+        centred = images - self.mean
+        if self.backgrounds:
+            total = (self.variance + level**2).sum()
+            self.backgrounds.update(centred.flatten(2).flatten(0, 1), weight.view(-1, 1), rate, total)
+        self.variance.lerp_((weight * self._shrink(centred).square()).sum((0, 1)), rate)
         scale = self.variance + self.variance.mean((0, 1)) + level**2  # a pixel that never moves is not blown up
         self.gain.copy_(DEVIATION * (scale * (self.variance / scale).mean().clamp(min=0.01)).rsqrt())
 
@@ -114,11 +123,11 @@ class RangedPixels(StandardisedPixels):
 Pixels = CentredPixels | StandardisedPixels
 
 
-def make_pixels(task: Task, standardise: bool) -> Pixels:
+def make_pixels(task: Task, standardise: bool, backgrounds: int = 0) -> Pixels:
     """Only a screen's bytes are known to be on a usable scale."""
     if not task.is_screen:
         return RangedPixels(task.image_shape)
-    return StandardisedPixels(task.image_shape) if standardise else CentredPixels()
+    return StandardisedPixels(task.image_shape, backgrounds) if standardise else CentredPixels()
 
 
 class StandardisedVector(nn.Module):

@@ -49,12 +49,12 @@ class PredictedBonus(nn.Module):
                 if loss is not None:
                     losses[label(factor)] = loss
         predicted = self.networks["prediction"](replayed.steps.after)
-        losses["prediction"] = (predicted - normalised(self.formula(values))).square()
+        losses["prediction"] = (predicted - normalised(self.formula(values), replayed.weight)).square()
         means = {f"bonus/{label(self.factors[name])}": value.mean() for name, value in values.items()}
         return {f"bonus/{name}_loss": loss.mean() for name, loss in losses.items()}, means
 
 
-def normalised(bonus: Tensor) -> Tensor:
+def normalised(bonus: Tensor, weight: Tensor) -> Tensor:
     """The root tames a heavy tail. Centred, a bonus pays nothing for merely staying alive."""
-    root = bonus.sign() * (bonus.abs() / (bonus.abs().mean() + 1e-20)).sqrt()
-    return root - root.mean()
+    root = bonus.sign() * (bonus.abs() / ((weight * bonus.abs()).sum() + 1e-20)).sqrt()
+    return root - (weight * root).sum()

@@ -81,14 +81,9 @@ class ObservationNovelty(RealBonus):
         return error.detach(), error
 
 
-class LastingNovelty(RealBonus):
-    """One over the share of the replay that looks like a step, counting only what its neighbours in time show too.
+class EllipticalCount(RealBonus):
+    """With random features f of observations and their second moment C, f' C^-1 f is one over a place's share."""
 
-    With random features f of the observations and their second moment C, f' C^-1 f is one over a place's share of the
-    steps. Here the second f is the neighbours' mean. Frames of noise are independent, so all count as one place.
-    """
-
-    _label = "lasting_novelty"
     moment: Tensor
 
     def __init__(self, size: ModelSettings, task: Task) -> None:
@@ -99,12 +94,31 @@ class LastingNovelty(RealBonus):
         nn.init.normal_(self.project.bias, std=DEVIATION)
         self.register_buffer("moment", torch.zeros(FEATURES, FEATURES))
 
-    def forward(self, replayed: Replayed) -> tuple[Tensor, None]:
-        with in_float32(x := self.flatten(replayed.seen)):
+    def count(self, observation: dict[str, Tensor], weight: Tensor) -> Tensor:
+        """Adds N observations to the moment, and returns their features [N, FEATURES], whitened by it."""
+        with in_float32(x := self.flatten(observation)):
             features = F.normalize(self.project(x).relu())
-            self.moment.lerp_(features.T @ features / len(x), 1 / REMEMBERED_BATCHES)
+            self.moment.lerp_(features.T * weight @ features, 1 / REMEMBERED_BATCHES)
             root = torch.linalg.cholesky_ex(self.moment + RIDGE * torch.eye(FEATURES, device=x.device)).L
-            own = torch.linalg.solve_triangular(root, features.T, upper=False).T.unflatten(0, replayed.first.shape)
+            return torch.linalg.solve_triangular(root, features.T, upper=False).T
+
+
+class ObservationCount(EllipticalCount):
+    """Of the observation as the world model reconstructs it."""
+
+    _label = "obs_count"
+
+    def forward(self, replayed: Replayed) -> tuple[Tensor, None]:
+        return self.count(replayed.drawn, replayed.weight).square().sum(-1), None
+
+
+class LastingNovelty(EllipticalCount):
+    """Here the second f is the mean of a step's neighbours. Frames of noise are independent, so count as one place."""
+
+    _label = "lasting_novelty"
+
+    def forward(self, replayed: Replayed) -> tuple[Tensor, None]:
+        own = self.count(replayed.seen, replayed.weight).unflatten(0, replayed.first.shape)
         padded = F.pad(own, (0, 0, 0, 0, NEIGHBOURS, NEIGHBOURS))
         around = (padded.unfold(0, 2 * NEIGHBOURS + 1, 1).sum(-1) - own) / (2 * NEIGHBOURS)
         return (own * around).sum(-1).flatten(), None

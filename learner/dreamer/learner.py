@@ -23,7 +23,7 @@ from learner.dreamer.diagnosis import diagnose
 from learner.dreamer.exploration import make_exploration
 from learner.dreamer.world_model import Replayed, WorldModel
 from learner.fast.accelerator import Accelerator
-from learner.fast.device import Hardware
+from learner.fast.device import Hardware, read_later
 from learner.fast.paths import Path
 from learner.fast.update import Update
 from learner.optimizer import Adam, LaProp
@@ -42,6 +42,7 @@ class DreamerLearner(Learner):
         super().__init__()
         settings = settings.with_gamma_chosen(task.repeat)
         self.settings = train = settings.train
+        self.ranks_windows = settings.hard_windows > 0
         self.policy = policy = DreamerPolicy(settings, task)
         if task.has_image and convolutions_for(settings.model, task) != settings.model.convolutions:
             log.warning("This preset's convolutions need other images, such as env.size=64. Using patches instead.")
@@ -69,22 +70,25 @@ class DreamerLearner(Learner):
         blocks += [behaviour.imagine_step, behaviour.targets, behaviour.loss]
         self.accelerator = Accelerator(Update(self.backward, optimizers, self, networks, blocks, repeatable), hardware)
 
-    def _learn(self, batch: Batch) -> tuple[Metrics, None]:
+    def _learn(self, batch: Batch) -> tuple[Metrics, Callable[[], np.ndarray] | None]:
         self.actor_critic.update_target(self.updates)
         self._windows = Steps.of(batch.rows)
         notes = batch.notes if batch.notes is not None else np.zeros((*batch.rows.shape, 1 + len(self.observer)), "f4")
-        return self.accelerator(*self._windows, torch.from_numpy(notes)), None
+        metrics = self.accelerator(*self._windows, torch.from_numpy(notes), torch.from_numpy(batch.weights))
+        return metrics, read_later(metrics.pop("priorities")) if self.ranks_windows else None
 
     def _observe(self, rows: np.ndarray, memory: Memory) -> np.ndarray:
         return np.stack(list(self.observer(rows, memory, self.device).values()), -1)
 
     def backward(self, path: Path, *fields: Tensor) -> Metrics:
-        """Leaves the gradients of all the losses on windows [T, B] and their notes. The optimisers' steps follow."""
-        windows, notes = Steps(*fields[:-1]), fields[-1]
+        """Leaves the gradients of all losses on windows [T, B], with their notes and weights, for the optimisers."""
+        windows, (notes, weights) = Steps(*fields[:-2]), fields[-2:]
         self.world.encoder.update_scaling(windows)
         with path.autocast():
             filtered = self.world.observe(windows, path.noise(*windows.first.shape, self.world.rssm.size.groups))
-            loss, replayed, metrics = self.world.loss(windows, filtered, notes)
+            loss, replayed, metrics = self.world.loss(windows, filtered, notes, weights)
+        if self.ranks_windows:
+            metrics["priorities"] = replayed.hardness()
         if self.settings.value_gradient:  # the critics' losses reach into the model, so one pass serves all
             return metrics | self._backward_behaviours(path, replayed, loss)
         metrics |= path.beside(self._backward_behaviours, path, replayed)

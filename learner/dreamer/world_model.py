@@ -42,6 +42,12 @@ class Replayed(NamedTuple):
     seen: dict[str, Tensor]  # the parts of the observation [N, ...], scaled
     drawn: dict[str, Tensor]  # the same, as the decoders reconstruct them
     notes: Tensor  # [N, columns]: the return that followed, then the bonus of each model that saw the frame
+    weight: Tensor  # [N], adding up to 1: for means over the replay, of which a hard window is not typical
+
+    def hardness(self) -> Tensor:
+        """How badly each window [B] is drawn. A new level moves the median of its errors, and some noise does not."""
+        errors = [(self.drawn[name] - x).flatten(1).square().sum(1) for name, x in self.seen.items()]
+        return reduce(torch.add, errors).view_as(self.first).median(0).values.square()
 
 
 class WorldModel(nn.Module):
@@ -84,7 +90,9 @@ class WorldModel(nn.Module):
         state = self.rssm.initial(first.shape[1])
         return Filtered(action, first, *self.rssm.observe(state, action, embed, first, noise))
 
-    def loss(self, windows: Steps, filtered: Filtered, notes: Tensor) -> tuple[Tensor, Replayed, Metrics]:
+    def loss(
+        self, windows: Steps, filtered: Filtered, notes: Tensor, weights: Tensor
+    ) -> tuple[Tensor, Replayed, Metrics]:
         train, rows = self.train_settings, windows.flat()
         latent = torch.cat([filtered.z, filtered.h], -1).flatten(0, 1)
         discount = self.gamma * (1 - rows.terminal.float())
@@ -118,4 +126,5 @@ class WorldModel(nn.Module):
         own = (rows.reward[skipped:], discount[skipped:], kl.detach().flatten()[skipped:], valued[skipped:])
         drawn = {name: decoded[name].mean.detach()[skipped:] for name in self.encoder}
         pictures = {name: seen[name][skipped:] for name in self.encoder}, drawn
-        return loss, Replayed(steps, filtered.first[context:], *own, *pictures, notes[context:].flatten(0, 1)), metrics
+        given = notes[context:].flatten(0, 1), (weights / weights.sum() / (length - context)).repeat(length - context)
+        return loss, Replayed(steps, filtered.first[context:], *own, *pictures, *given), metrics

@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
-from updates import learner_and_batch, notes_for, paths
+from updates import learner_and_batch, model_loss, notes_for, paths
 
 from actors.envs.task import find_task
 from actors.networks.distributions import Bernoulli, Categorical, Normal
@@ -21,7 +21,7 @@ def make(preset="explore-paper", **changes):
 
 def replayed(learner, steps):
     torch.manual_seed(1)
-    return learner.world.loss(steps, learner.world.observe(steps, torch.rand(7, 3, 4)), notes_for(steps.first))[1]
+    return model_loss(learner.world, steps, learner.world.observe(steps, torch.rand(7, 3, 4)))[1]
 
 
 def test_the_parameter_counts_are_the_originals():
@@ -110,7 +110,7 @@ def test_the_kl_balance_decides_who_learns(balance, trained):
     with torch.no_grad():
         filtered = learner.world.observe(steps, torch.rand(7, 3, 4))
     logits, prior = filtered.logits.requires_grad_(), learner.world.rssm.prior
-    loss, start, _ = learner.world.loss(steps, filtered, notes_for(steps.first))
+    loss, start, _ = model_loss(learner.world, steps, filtered)
     loss.backward()
     gradients = {"prior": prior.network[0].weight.grad, "posterior": logits.grad}
     assert [name for name, gradient in gradients.items() if gradient.any()] == [trained]
@@ -122,7 +122,7 @@ def test_only_the_explorer_is_paid_the_bonus():
     results = []
     for scale in (0.5, 50):
         learner, steps = make(bonus__scale=scale)
-        results.append(learner.accelerator(*steps, notes_for(steps.first)))
+        results.append(learner.accelerator(*steps, notes_for(steps.first), torch.ones(3)))
     small, large = results
     assert large["bonus/reward"] == pytest.approx(100 * small["bonus/reward"].item(), rel=1e-4)
     assert small["task/critic_loss"] == large["task/critic_loss"]
@@ -151,7 +151,7 @@ def test_the_explorers_normalised_advantage_ignores_the_size_of_its_returns():
 
 def test_gradients_in_bfloat16_agree_with_float32():
     learner, steps = make(precision="bfloat16")
-    check = Check(paths(learner, for_gpu=False)[0], [*steps, notes_for(steps.first)])
+    check = Check(paths(learner, for_gpu=False)[0], [*steps, notes_for(steps.first), torch.ones(3)])
     pairs = [(name, x, check.rounded[network][name]) for network, own in check.exact.items() for name, x in own.items()]
     assert len(pairs) > 50
     for name, exact, rough in pairs:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import tiny
-from updates import learner_and_batch, notes_for
+from updates import learner_and_batch, model_loss
 
 from actors.envs.environment import random_play
 from actors.envs.task import find_task
@@ -78,7 +78,18 @@ def test_static_that_is_new_every_time_is_less_novel_than_the_cells_beside_it(se
     steps = Steps.of(rows[0].T)
     with torch.no_grad():
         filtered = learner.world.observe(steps, torch.rand(5, 16, 8))
-        replayed = learner.world.loss(steps, filtered, notes_for(steps.first))[1]
+        replayed = model_loss(learner.world, steps, filtered)[1]
         novelty = learner.bonus.factors["obs_novelty"](replayed)[0]
     is_static = steps.image[2:].flatten(0, 1).float().mean((1, 2, 3)) > 100
     assert novelty[is_static].mean() < 0.5 * novelty[~is_static].mean()
+
+
+def test_a_window_is_hard_if_most_of_it_is_drawn_badly_and_not_for_a_frame_of_noise():
+    learner, batch = learner_and_batch("explore-small", game="toys:Sprite-v0", replay__hard=0.25, env__as_bytes=True)
+    for _ in range(30):
+        learner.update(batch)
+    batch.rows["image"][-1, 1] = np.random.default_rng(0).integers(256, size=batch.rows["image"].shape[2:])
+    batch.rows["image"][:, 2] += 100
+    learner.world.encoder.scaling("image").count.fill_(1000)
+    usual, noisy, new = learner.update(batch)()
+    assert new > 10 * max(usual, noisy)

@@ -69,12 +69,13 @@ def test_a_broken_formula_is_refused(kind):
 
 def test_the_head_learns_the_normalised_bonus_of_real_steps():
     bonus = make("explore-small", bonus__kind="capped_kl", bonus__scale=0.04)
-    replayed = SimpleNamespace(steps=steps(4), kl=torch.tensor([0, 0.25, 1, 30]), notes=torch.zeros(4, 1))
+    kl, weight = torch.tensor([0, 0.25, 1, 30, 1]), torch.tensor([0.25, 0.25, 0.25, 0.25, 0])
+    replayed = SimpleNamespace(steps=steps(5), kl=kl, notes=torch.zeros(5, 1), weight=weight)
     optimizer = Adam(bonus, 3e-3)
     for _ in range(400):
         sum(bonus.losses(replayed)[0].values()).backward()
         optimizer.step()
-    roots = torch.tensor([0, 2 / 3, 4 / 3, 4 / 3])  # of the capped KL over its mean, which is 9 / 16
+    roots = torch.tensor([0, 2 / 3, 4 / 3, 4 / 3, 4 / 3])  # of the capped KL over its weighted mean, which is 9 / 16
     torch.testing.assert_close(bonus.reward(replayed.steps)[0], 0.04 * (roots - 5 / 6), atol=1e-3, rtol=0)
 
 
@@ -98,7 +99,8 @@ def test_lasting_novelty_is_one_over_a_places_share_and_counts_all_noise_as_one_
     with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
         for _ in range(60):
             images = torch.cat([places, torch.randn(5, 16, 32, 32, 1)], 1).flatten(0, 1).to(dtype)
-            bonuses.append(novelty(SimpleNamespace(seen={"image": images}, first=torch.zeros(5, 32)))[0].view(5, 32)[2])
+            replayed = SimpleNamespace(seen={"image": images}, first=torch.zeros(5, 32), weight=torch.ones(160) / 160)
+            bonuses.append(novelty(replayed)[0].view(5, 32)[2])
     filled = 1 - 0.99**55  # of the running mean, over the last ten batches
     means = [filled * part.mean().item() for part in torch.stack(bonuses[-10:]).split([*counts, 16], 1)]
     assert means[:3] == pytest.approx([32 / count for count in counts], rel=0.1)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import tiny
-from updates import learner_and_batch, notes_for, tensors_of
+from updates import learner_and_batch, model_loss, tensors_of
 
 from actors.envs.task import find_task
 from actors.networks.autoencoder import outline
@@ -62,7 +62,7 @@ def test_v3s_targets_match_plain_loops():
     for parameter in learner.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
     steps, world, critics = Steps.of(batch.rows), learner.world, learner.actor_critic
-    start = world.loss(steps, world.observe(steps, torch.rand(16, 3, 4)), notes_for(steps.first))[1]
+    start = model_loss(world, steps, world.observe(steps, torch.rand(16, 3, 4)))[1]
     dream = critics.imagine(world.rssm, start.steps, torch.rand(4, 1, 24, 5))
     targets, metrics = critics.targets(world, learner.bonus, dream, start)
 
@@ -123,8 +123,29 @@ def test_the_statistics_follow_a_new_level(monkeypatch):
     assert (pixels.mean - level(1).float().mean((0, 1))).abs().mean() < 1
 
 
-def test_a_still_screen_gives_finite_pixels():
-    pixels, still = StandardisedPixels((64, 64, 1)), torch.full((12, 4, 64, 64, 1), 9, dtype=torch.uint8)
+def sprites_energy(backgrounds, *phases):
+    """In the last level, after statistics of each phase's levels in turn."""
+    pixels = StandardisedPixels((64, 64, 1), backgrounds)
+    for seeds in phases:
+        for _ in range(150):
+            pixels.update(torch.stack([level(seed)[:, 0] for seed in seeds], 1))
+    images = level(seeds[-1])
+    assert (pixels.to_bytes(pixels(images)).int() - images).abs().max() <= 1
+    return pixels(images).var((0, 1)).sum().item(), pixels
+
+
+def test_a_sprite_stays_as_bright_among_several_levels_as_in_one_and_the_levels_still_differ(monkeypatch):
+    monkeypatch.setattr("actors.networks.scaling.MEMORY", 20)
+    alone, phases = sprites_energy(0, [0] * 4)[0], ([0] * 4, [0, 1, 2, 3])
+    among, pixels = sprites_energy(4, *phases)
+    assert among > 0.6 * alone > 100 * sprites_energy(0, *phases)[0]
+    assert (pixels(level(1)).mean((0, 1)) - pixels(level(2)).mean((0, 1))).square().sum() > 0.2 * among
+    assert sprites_energy(4, [0] * 4)[1].backgrounds.kept.min() == 1
+
+
+@pytest.mark.parametrize("backgrounds", [0, 8])
+def test_a_still_screen_gives_finite_pixels(backgrounds):
+    pixels, still = StandardisedPixels((64, 64, 1), backgrounds), torch.full((12, 4, 64, 64, 1), 9, dtype=torch.uint8)
     pixels.update(still)
     assert deviation(pixels, still) < 1e-3
     assert deviation(pixels, still + 100) == pytest.approx(LARGEST_DEVIATION)

@@ -25,7 +25,7 @@ from replay.chunks import LOST, compress
 from replay.notes import Noting
 from replay.priorities import PrioritySampler
 from replay.replay import Replay
-from replay.samplers import FavouringSampler, Sampler
+from replay.samplers import FavouringSampler, HardSampler, Sampler
 from replay.server import Server
 from replay.sizing import check_fit
 from replay.store import connect
@@ -403,6 +403,46 @@ def test_sampling_frequencies_match_priorities(make):
     np.testing.assert_allclose(np.bincount(drawn - rows[0]) / len(drawn), priorities / priorities.sum(), rtol=0.2)
     weights = (priorities / priorities.sum()) ** -0.5
     np.testing.assert_allclose(sampler.weights(rows), weights / weights.max(), rtol=1e-6)
+
+
+def with_hard_windows(replay):
+    hard = PrioritySampler(4, replay.sampler.length, replay.settings.replay.capacity, grain=replay.index.chunk)
+    replay.sampler = HardSampler(FavouringSampler(12, hard.length, 0.25, 0.1), hard)
+    return replay.sampler
+
+
+def test_hard_windows_are_new_chunks_and_then_those_that_were_drawn_worst(make):
+    replay, play = make(length=2, replay__capacity=160)
+    sampler = with_hard_windows(replay)
+    feed(replay, play, 14)
+    rows = np.array(replay.index.rows)
+
+    def share_of(sampler, chunks):
+        ends = np.stack([sampler.draw(replay.index, replay.rng) for _ in range(300)])
+        is_hard = sampler.weights(ends[0]) == 0
+        assert is_hard.tolist() == [True, False, False, False] * 4
+        assert len(set(ends[:, is_hard].ravel() % 8)) == 8
+        return np.isin(ends[:, is_hard] // 8, chunks).mean()
+
+    worst = rows[-30] // 8
+    sampler.feed_back(rows, np.where(rows // 8 == worst, 57.0, 1.0), replay.index)
+    assert share_of(sampler, [worst]) == pytest.approx(57 / (57 + 19), abs=0.05)
+    feed(replay, play, 1)
+    state = sampler.state_dict()
+    (again := with_hard_windows(replay)).load_state_dict(state)
+    assert share_of(again, replay.index.next - np.array([1, 2])) == pytest.approx(114 / (171 + 17), abs=0.05)
+
+
+def test_hard_windows_are_whole_though_most_chunks_are_evicted_or_too_early(make):
+    replay, play = make(length=20, replay__capacity=4000)
+    with_hard_windows(replay)
+    feed(replay, play, 3)
+    replay.index.max_bytes = 2 * replay.index.bytes
+    for _ in range(30):
+        check_counter_rows(replay.batch().rows)
+        replay.feed_back(lambda: np.zeros(16))
+        feed(replay, play, 2)
+    assert replay.index.oldest > 100
 
 
 def test_relabelling_sees_each_row_once_and_is_stored(make):
