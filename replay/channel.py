@@ -27,18 +27,20 @@ class Channel(ABC):
     """The learner's end. It holds the balance between collecting and learning: the faster side waits."""
 
     writer = Writer()
+    busy, workers = 0, 1
     interrupted: Callable[[], bool] = staticmethod(lambda: False)  # set by the run
 
     @abstractmethod
     def take_in(self, carried: list[Rollout]) -> list[RolloutStats]:
         """Takes in each new rollout once, whether it was sent or carried."""
 
-    @abstractmethod
-    def has_room(self, busy: int, workers: int) -> bool:
-        """May one more of the pool's `workers` start a round, while `busy` of them are in one?
+    def note_pool(self, busy: int, workers: int) -> None:
+        """Learns how many of the pool's workers are in a round, whenever either number may have changed."""
+        self.busy, self.workers = busy, workers
 
-        It is asked whenever either number may have changed, even if no worker is idle.
-        """
+    @abstractmethod
+    def has_room(self) -> bool:
+        """May one more worker start a round?"""
 
     @abstractmethod
     def ready(self) -> bool:

@@ -26,13 +26,12 @@ class GradientQueue(Channel):
         self.updates = self.dropped = 0
         self._queue: deque[Rollout] = deque()
         self._newest: dict[int, int] = {}  # each worker's last rollout
-        self._busy, self._workers = 0, 1
         self._staleness: list[int] = []
 
     @property
     def _group(self) -> int:
         """The gradients of one update. It shrinks with the busy workers, so that none is waited for in vain."""
-        under_way = min(self._workers, self._busy + len(self._queue))
+        under_way = min(self.workers, self.busy + len(self._queue))
         return max(1, under_way // GROUPS) if self.settings.merge else 1
 
     def take_in(self, carried: list[Rollout]) -> list[RolloutStats]:
@@ -44,13 +43,12 @@ class GradientQueue(Channel):
                 stats.append(rollout.stats)
         return stats
 
-    def has_room(self, busy: int, workers: int) -> bool:
+    def has_room(self) -> bool:
         """A worker waits for its gradient's update, unless that must itself wait for others. There is no barrier."""
-        self._busy, self._workers = busy, workers
-        return busy + len(self._queue) < workers + self._group - 1
+        return self.busy + len(self._queue) < self.workers + self._group - 1
 
     def ready(self) -> bool:
-        oldest = self.updates - self.settings.staleness_limit(self._workers)
+        oldest = self.updates - self.settings.staleness_limit(self.workers)
         fresh = deque(rollout for rollout in self._queue if rollout.stats.version >= oldest)
         self._queue, self.dropped = fresh, self.dropped + len(self._queue) - len(fresh)
         return len(self._queue) >= self._group

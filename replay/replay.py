@@ -92,9 +92,9 @@ class Replay(Channel):
             self._retrying(lambda: self.store.acknowledge(rollouts, evicted))
         return [rollout.stats for rollout in new]
 
-    def has_room(self, busy: int, workers: int) -> bool:
+    def has_room(self) -> bool:
         steps = self.settings.round_steps
-        return not self._has_window or self.limiter.may_collect(busy * steps, workers * steps)
+        return not self._has_window or self.limiter.may_collect(self.busy * steps, self.workers * steps)
 
     def ready(self) -> bool:
         return self._has_window and self.limiter.may_update()

@@ -158,12 +158,10 @@ class Run:
         """Starts a rollout on each idle worker, as long as frames are left and the learner is not too far behind."""
         self.check_ray()
         pool, round_frames = self.collectors, self.settings.round_steps * self.task.repeat
-        while (
-            self.channel.has_room(pool.busy, pool.size)
-            and pool.idle
-            and self.frames + pool.busy * round_frames < self.settings.frames
-        ):
+        self.channel.note_pool(pool.busy, pool.size)
+        while pool.idle and self.channel.has_room() and self.frames + pool.busy * round_frames < self.settings.frames:
             pool.dispatch(self._broadcast.newest())
+            self.channel.note_pool(pool.busy, pool.size)
 
     def _log(self) -> None:
         metrics, updates, self._unlogged_updates = self.learner.metrics(), self._unlogged_updates, 0

@@ -15,6 +15,11 @@ def rollout(worker, number, version):
     return Rollout(worker, number, RolloutStats(version=version), f"{worker}.{number}")
 
 
+def has_room(queue, busy, workers):
+    queue.note_pool(busy, workers)
+    return queue.has_room()
+
+
 def drain(queue):
     return [member for _ in iter(queue.ready, False) for member in queue.batch().members]
 
@@ -31,10 +36,10 @@ def test_a_gradient_is_applied_once_or_dropped_and_counted():
 def test_each_update_lets_one_worker_go():
     queue = GradientQueue(A3CTrainSettings())
     queue.take_in([rollout(worker, 0, 0) for worker in range(3)])
-    assert not queue.has_room(busy=1, workers=4)
+    assert not has_room(queue, busy=1, workers=4)
     queue.batch()
-    assert queue.has_room(busy=1, workers=4)
-    assert not queue.has_room(busy=2, workers=4)
+    assert has_room(queue, busy=1, workers=4)
+    assert not has_room(queue, busy=2, workers=4)
     assert queue.state_dict() == {"applied": 1, "dropped": 2}
 
 
@@ -47,10 +52,10 @@ def test_an_update_merges_an_eighth_of_the_live_workers_and_none_is_left_over(me
     while rounds or playing or queue.ready():
         if playing:
             queue.take_in([playing.popleft()])
-        queue.has_room(len(playing), workers)
+        queue.note_pool(len(playing), workers)
         if queue.ready():
             batches.append(queue.batch())
-        while queue.has_room(len(playing), workers) and len(playing) < live and rounds:
+        while has_room(queue, len(playing), workers) and len(playing) < live and rounds:
             playing.append(rollout(0, rounds.popleft(), queue.updates))
         assert len(playing) == live or not rounds  # no worker waits for a group to fill
 
@@ -73,7 +78,7 @@ def test_new_weights_come_before_every_gradient_is_too_stale(preset, changes, in
     learner, queue = make_learner(settings, find_task(settings)), GradientQueue(settings.train)
     broadcast, versions = Broadcast(learner, settings.publish_interval), []
     for number in range(48):
-        assert queue.has_room(0, settings.workers)
+        assert has_room(queue, 0, settings.workers)
         versions.append(broadcast.newest().version)
         queue.take_in([rollout(0, number, versions[-1])])
         assert queue.ready()

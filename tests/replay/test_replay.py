@@ -178,7 +178,7 @@ def test_no_window_joins_across_a_lost_rollout(make):
 def test_learning_waits_for_a_whole_window_and_collection_does_not(make):
     replay, play = make(length=60, replay__steps_per_update=1)
     for _ in range(8):
-        assert replay.has_room(0, 1)
+        assert replay.has_room()
         assert not replay.ready()
         feed(replay, play, 1)
     assert replay.ready()
@@ -189,7 +189,7 @@ def test_learning_waits_for_a_whole_window_and_collection_does_not(make):
 def test_the_ratio_holds_whichever_side_is_faster(make, ratio, learner_is_fast):
     replay, play = make(length=4, replay__steps_per_update=ratio, replay__prefill=40)
     for _ in range(150):
-        learn, collect = replay.ready(), replay.has_room(0, 1)
+        learn, collect = replay.ready(), replay.has_room()
         assert learn or collect
         if learn and (learner_is_fast or not collect):
             replay.batch()
