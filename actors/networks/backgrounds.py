@@ -25,7 +25,7 @@ class Backgrounds(nn.Module):
 
     def forward(self, centred: Tensor, power: int = 1) -> Tensor:
         """A power of -1 undoes it."""
-        with torch.autocast(centred.device.type, enabled=False):
+        with torch.autocast("cuda" if centred.is_cuda else "cpu", enabled=False):
             along = centred.flatten(-3) @ self.directions.T
             return centred + ((along * (self.kept**power - 1)) @ self.directions).view_as(centred)
 

@@ -17,6 +17,7 @@ from configs.dreamer import DreamerSettings
 from learner.base import Diagnosis, Learner, Metrics
 from learner.bonuses.dreamed import DreamedBonus
 from learner.bonuses.latent import Transitions
+from learner.bonuses.real import RealBonus
 from learner.dreamer.actor_critic import ActorCritic, Dream
 from learner.dreamer.actor_critic_v3 import ActorCriticV3
 from learner.dreamer.diagnosis import diagnose
@@ -72,6 +73,9 @@ class DreamerLearner(Learner):
 
     def _learn(self, batch: Batch) -> tuple[Metrics, Callable[[], np.ndarray] | None]:
         self.actor_critic.update_target(self.updates)
+        for factor in self.bonus.factors.values():
+            if isinstance(factor, RealBonus):
+                factor.before_update(self.updates)
         self._windows = Steps.of(batch.rows)
         notes = batch.notes if batch.notes is not None else np.zeros((*batch.rows.shape, 1 + len(self.observer)), "f4")
         metrics = self.accelerator(*self._windows, torch.from_numpy(notes), torch.from_numpy(batch.weights))

@@ -79,32 +79,19 @@ def test_the_head_learns_the_normalised_bonus_of_real_steps():
     torch.testing.assert_close(bonus.reward(replayed.steps)[0], 0.04 * (roots - 5 / 6), atol=1e-3, rtol=0)
 
 
-def test_novelty_of_the_observation_falls_on_repeats_and_stays_high_on_new_ones():
-    novelty = make("explore-small").factors["obs_novelty"]
-    seen, new = (SimpleNamespace(drawn={"image": torch.randn(8, 64, 64, 1)}) for _ in "ab")
-    before, optimizer = novelty(seen)[0].mean(), Adam(novelty, 3e-3)
-    for _ in range(200):
-        novelty(seen)[1].mean().backward()
-        optimizer.step()
-    assert novelty(seen)[0].mean() < 0.05 * before
-    assert novelty(new)[0].mean() > 0.3 * before
-
-
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_lasting_novelty_is_one_over_a_places_share_and_counts_all_noise_as_one_place(dtype):
-    novelty = make("explore-small", bonus__kind="lasting_novelty").factors["lasting_novelty"]
-    counts = [1, 3, 12]  # of windows that stay in each of three places; 16 more show noise
-    places = torch.randn(3, 32, 32, 1).repeat_interleave(torch.tensor(counts), 0).expand(5, -1, -1, -1, -1)
-    bonuses = []
-    with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
-        for _ in range(60):
-            images = torch.cat([places, torch.randn(5, 16, 32, 32, 1)], 1).flatten(0, 1).to(dtype)
-            replayed = SimpleNamespace(seen={"image": images}, first=torch.zeros(5, 32), weight=torch.ones(160) / 160)
-            bonuses.append(novelty(replayed)[0].view(5, 32)[2])
-    filled = 1 - 0.99**55  # of the running mean, over the last ten batches
-    means = [filled * part.mean().item() for part in torch.stack(bonuses[-10:]).split([*counts, 16], 1)]
-    assert means[:3] == pytest.approx([32 / count for count in counts], rel=0.1)
-    assert abs(means[3]) < 12  # 2, give or take 2; with a step as its own neighbour it would be near 1,000
+def test_novelty_of_the_observation_is_one_over_a_places_share_of_the_usual_windows(dtype):
+    novelty = make("explore-small").factors["obs_novelty"]
+    counts = [1, 3, 12, 4]  # the last place is only in hard windows
+    images = torch.randn(4, 32, 32, 1).repeat_interleave(torch.tensor(counts), 0).to(dtype)
+    replayed = SimpleNamespace(drawn={"image": images}, weight=(torch.arange(20) < 16) / 16)
+    for updates in range(41):
+        novelty.before_update(updates)
+        with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
+            bonus = novelty(replayed)[0]
+    filled = 1 - 0.99**40  # of the running mean
+    assert (filled * bonus[[0, 1, 4]]).tolist() == pytest.approx([16, 16 / 3, 16 / 12], rel=0.01)
+    assert bonus[-1] > 1000
 
 
 def test_a_centred_product_centres_the_novelty_and_has_its_scale_as_its_deviation():
