@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 
 from replay.index import Index
+from replay.jit import jit
 from replay.samplers import Sampler
 
 LEAST_PRIORITY = 1e-9  # a whole window can always be drawn, so a draw always ends
 
 
-@numba.njit(cache=True)
+@jit
 def _assign(tree: np.ndarray, leaves: np.ndarray, values: np.ndarray) -> None:
     """Node n has the children 2n and 2n + 1. Sums are made anew, so rounding errors do not build up."""
     for i in range(len(leaves)):
@@ -23,7 +23,7 @@ def _assign(tree: np.ndarray, leaves: np.ndarray, values: np.ndarray) -> None:
             tree[node] = tree[2 * node] + tree[2 * node + 1]
 
 
-@numba.njit(cache=True)
+@jit
 def _find(tree: np.ndarray, shares: np.ndarray) -> np.ndarray:
     leaves = np.empty(len(shares), np.int64)
     for i in range(len(shares)):

@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import shutil
 import signal
 import site
 import socket
@@ -116,9 +117,21 @@ def joined_ray(address: str) -> Iterator[Cluster]:
             "nodes, with the head's HOST:PORT or auto, and its token in RAY_AUTH_TOKEN."
         ) from None
     try:
-        yield cluster
+        with _own_working_dir():
+            yield cluster
     finally:
         ray.shutdown()
+
+
+@contextmanager
+def _own_working_dir() -> Iterator[None]:
+    """A node that shares this one's disk deletes a job's folder as it installs its own copy, and then getcwd fails."""
+    here = Path.cwd()
+    if here.parent.name != "working_dir_files":
+        yield
+        return
+    with tempfile.TemporaryDirectory(dir=here.parent) as own, chdir(shutil.copytree(here, own, dirs_exist_ok=True)):
+        yield
 
 
 def local_cores() -> int:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -11,6 +10,7 @@ from torch import Tensor
 from actors.envs.task import Task
 from configs.bonus import BonusSettings
 from learner.bonuses.frame import LEVELS, FrameBonus, Frames, pseudo_count_bonus
+from replay.jit import jit
 
 DEPTH = 4
 NODES = sum(LEVELS**depth for depth in range(DEPTH + 1))
@@ -18,14 +18,14 @@ PRIOR = 1 / LEVELS  # the count with which each level starts
 STAY = LEVELS  # a node holds its counts, then its weight against its child's, less 1/2 so that all starts at zero
 
 
-@numba.njit(cache=True)
+@jit
 def _find_path(context: np.ndarray, path: np.ndarray) -> None:
     path[0] = 0
     for depth in range(DEPTH):
         path[depth + 1] = path[depth] * LEVELS + 1 + context[depth]
 
 
-@numba.njit(cache=True)
+@jit
 def _predict(tree: np.ndarray, path: np.ndarray, level: int, switch: float) -> float:
     """The level's probability: each node mixes its own estimate with its child's. With `switch` > 0, learns it too."""
     mixed = 0.0
@@ -44,7 +44,7 @@ def _predict(tree: np.ndarray, path: np.ndarray, level: int, switch: float) -> f
     return mixed
 
 
-@numba.njit(cache=True)
+@jit
 def _learn(trees: np.ndarray, contexts: np.ndarray, levels: np.ndarray, seen: int) -> np.ndarray:
     """Each frame's gain. Pixels are independent, so each tree takes all the frames in turn while it is in the cache."""
     gains, path = np.zeros(levels.shape[1]), np.empty(DEPTH + 1, np.int64)

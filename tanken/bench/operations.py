@@ -46,6 +46,7 @@ def count(overrides: Overrides) -> Figures:
         without_values(learner)
         batch = [field.to("meta") for field in Steps.of(random_rows(settings, task, settings.window, settings.batch))]
         batch.append(torch.zeros(settings.window, settings.batch, 1 + len(learner.observer), device="meta"))  # notes
+        batch.append(torch.ones(settings.batch, device="meta"))  # weights
         update = learner.accelerator.update
         path = RewrittenPath(update, torch.device("meta"), torch.float32, Rewrites(update, torch.float32, for_gpu=True))
         with Counting() as counting:

@@ -12,7 +12,7 @@ from configs.study import Study, Trial
 from tanken.studies.launch import carry_out
 from tanken.training import launch
 
-SHARED = {"env__reward": "raw", "replay__capacity": 120}
+SHARED = {"env__reward": "raw", "replay__capacity": 120, "model__backgrounds": 8}
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +51,7 @@ def test_the_replay_stands_in_for_the_prefill_and_counts_no_frames(source, tmp_p
 
 
 def test_a_reward_head_with_other_bins_starts_anew(source, tmp_path):
-    launch.train(tiny("dreamer-small", frames=1, init_from=str(source), env__reward="tanh"), tmp_path)
+    launch.train(tiny("dreamer-small", frames=1, init_from=str(source), **SHARED | {"env__reward": "tanh"}), tmp_path)
     assert not saved(tmp_path, "learner")["learner"]["world.heads.reward.2.weight"].any()
 
 

@@ -5,6 +5,7 @@ Those that take `start` and `stop` work on those items alone, so that threads ca
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -15,14 +16,10 @@ from numpy import float32 as f32
 from numpy import ndarray
 from torch import Tensor
 
+from replay.jit import jit
+
 _helpers = ThreadPoolExecutor(thread_name_prefix="kernel")
-
-
-def _compiled(loop: Callable[..., Any]) -> Callable[..., Any]:
-    try:
-        return numba.njit(loop, nogil=True, fastmath={"contract"}, cache=True)
-    except RuntimeError:  # neither the package's folder nor the user's home can be written
-        return numba.njit(loop, nogil=True, fastmath={"contract"})
+_compiled = partial(jit, nogil=True, fastmath={"contract"})
 
 
 def share_out(kernel: Callable[..., None], items: int, *arguments: Any) -> None:
