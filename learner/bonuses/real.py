@@ -84,9 +84,27 @@ class ObservationNovelty(RealBonus):
             self.whitening.copy_(torch.linalg.solve_triangular(root, identity, upper=False))
 
     def forward(self, replayed: Replayed) -> tuple[Tensor, None]:
-        x = self.flatten(replayed.drawn)
+        (drawn,) = self.count(replayed.weight, replayed.drawn)
+        return drawn.square().sum(1), None
+
+    def count(self, weight: Tensor, *views: dict[str, Tensor]) -> Tensor:
+        """Adds the first view of N steps to the moment. Returns the whitened features of each [views, N, FEATURES]."""
+        x = torch.stack([self.flatten(view) for view in views])
         with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):  # the ridge is below bfloat16's rounding
-            features = F.normalize(self.project(x).relu())
-            weighted = features * replayed.weight.sqrt()[:, None]
+            features = F.normalize(self.project(x).relu(), dim=-1)
+            weighted = features[0] * weight.sqrt()[:, None]
             self.moment.lerp_(weighted.T @ weighted, 1 / REMEMBERED_BATCHES)
-            return (features @ self.whitening.T).square().sum(1), None
+            return features @ self.whitening.T
+
+
+class SharedNovelty(ObservationNovelty):
+    """Counts real observations, and pays only for what their reconstructions show too.
+
+    A reconstruction wavers with the sample of z, and each way in which it does would count as another place.
+    """
+
+    _label = "shared_novelty"
+
+    def forward(self, replayed: Replayed) -> tuple[Tensor, None]:
+        seen, drawn = self.count(replayed.weight, replayed.seen, replayed.drawn)
+        return (seen * drawn).sum(1), None

@@ -94,6 +94,20 @@ def test_novelty_of_the_observation_is_one_over_a_places_share_of_the_usual_wind
     assert bonus[-1] > 1000
 
 
+def test_shared_novelty_is_not_raised_by_a_reconstruction_that_wavers():
+    places, bonuses = torch.randn(2, 32, 32, 1).repeat_interleave(8, 0), {}
+    for kind in ("obs_novelty", "shared_novelty"):
+        novelty = make("explore-small", bonus__kind=kind).factors[kind]
+        for updates in range(41):
+            novelty.before_update(updates)
+            drawn = places + 0.3 * torch.randn_like(places) * (torch.arange(16) < 8).view(-1, 1, 1, 1)
+            replayed = SimpleNamespace(seen={"image": places}, drawn={"image": drawn}, weight=torch.ones(16) / 16)
+            wavering, steady = novelty(replayed)[0].view(2, 8).mean(1).tolist()
+        bonuses[kind] = wavering / steady
+    assert bonuses["obs_novelty"] > 10
+    assert bonuses["shared_novelty"] == pytest.approx(1, abs=0.1)
+
+
 def test_a_centred_product_centres_the_novelty_and_has_its_scale_as_its_deviation():
     bonus, batch = make(bonus__scale=0.3, explorer__centre_bonus=True, explorer__normalise_bonus=True), steps(100)
     curiosity, novelty = (factor.reward(batch) for factor in bonus.factors.values())
