@@ -8,11 +8,9 @@ from torch.utils._pytree import tree_leaves
 
 from actors.envs.environment import random_play
 from actors.envs.task import find_task
-from actors.policies.base import Steps
 from configs.load import PRESETS, load
 from learner.fast.paths import Path, RewrittenPath
 from learner.fast.rewrites import Rewrites
-from learner.rainbow.learner import RainbowLearner
 from replay.record import Batch
 from tanken.algorithms import make_learner
 
@@ -46,10 +44,8 @@ def model_loss(world, steps, filtered):
 
 
 def tensors_of(learner, batch):
-    """A batch as the learner's update takes it."""
-    if isinstance(learner, RainbowLearner):
-        return [torch.from_numpy(batch.weights), *Steps.of(batch.rows)]
-    return [*Steps.of(batch.rows), notes_for(batch.rows, len(learner.observer)), torch.from_numpy(batch.weights)]
+    """With notes that are not all 0, so that self-imitation has a gradient."""
+    return learner.tensors(batch._replace(notes=notes_for(batch.rows, len(getattr(learner, "observer", ()))).numpy()))
 
 
 def paths(learner, for_gpu, compiles=False):

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from actors.networks.layers import without_autocast
+
 LARGEST_SHARE = 1 / 16  # of an image's variance, that one direction keeps
 
 
@@ -25,7 +27,7 @@ class Backgrounds(nn.Module):
 
     def forward(self, centred: Tensor, power: int = 1) -> Tensor:
         """A power of -1 undoes it."""
-        with torch.autocast("cuda" if centred.is_cuda else "cpu", enabled=False):
+        with without_autocast(centred):
             along = centred.flatten(-3) @ self.directions.T
             return centred + ((along * (self.kept**power - 1)) @ self.directions).view_as(centred)
 

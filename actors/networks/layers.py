@@ -43,6 +43,11 @@ def _weights(layers: Sequence[nn.Module]) -> Iterator[tuple[Tensor, int]]:
         yield layer.weight, fan_in
 
 
+def without_autocast(x: Tensor) -> torch.autocast:
+    """A context in which products on the device of `x` keep their inputs' precision."""
+    return torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False)
+
+
 class ScalarOutput(nn.Linear):
     """A linear layer from [..., inputs] to [...], always in float32: bfloat16 rounds 500 to the nearest 2."""
 

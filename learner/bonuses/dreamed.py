@@ -18,6 +18,9 @@ class DreamedBonus(nn.Module):
         self.centre = Centre() if settings.explorer.centre_bonus else nn.Identity()
         self.rescale = Rescale() if settings.explorer.normalise_bonus else nn.Identity()
 
+    def before_update(self, updates: int) -> None:
+        """Has nothing to prepare."""
+
     def parts(self, steps: Transitions) -> dict[str, Tensor]:
         """The unscaled bonuses [N], by their labels."""
         return {label(factor): factor.reward(steps).float() for factor in self.factors.values()}

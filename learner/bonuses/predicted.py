@@ -12,6 +12,7 @@ from learner.base import Metrics
 from learner.bonuses.frame import FrameModel
 from learner.bonuses.latent import LatentBonus, Transitions
 from learner.bonuses.loading import label
+from learner.bonuses.real import RealBonus
 from learner.dreamer.world_model import Replayed
 
 
@@ -26,6 +27,11 @@ class PredictedBonus(nn.Module):
         self.scale, self.formula, self.factors = settings.bonus.scale, settings.bonus.formula, factors
         trained = {label(factor): factor for factor in factors.values() if not isinstance(factor, FrameModel)}
         self.networks = nn.ModuleDict(trained | {"prediction": head_network(settings.model)})
+
+    def before_update(self, updates: int) -> None:
+        for factor in self.factors.values():
+            if isinstance(factor, RealBonus):
+                factor.before_update(updates)
 
     def parts(self, steps: Transitions) -> dict[str, Tensor]:
         return {"bonus": self.networks["prediction"](steps.after)}

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from actors.envs.task import Task
+from actors.networks.layers import without_autocast
 from actors.networks.scaling import DEVIATION
 from configs.dreamer import ModelSettings
 from learner.dreamer.world_model import Replayed
@@ -90,7 +91,7 @@ class ObservationNovelty(RealBonus):
     def count(self, weight: Tensor, *views: dict[str, Tensor]) -> Tensor:
         """Adds the first view of N steps to the moment. Returns the whitened features of each [views, N, FEATURES]."""
         x = torch.stack([self.flatten(view) for view in views])
-        with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):  # the ridge is below bfloat16's rounding
+        with without_autocast(x):  # the ridge is below bfloat16's rounding
             features = F.normalize(self.project(x).relu(), dim=-1)
             weighted = features[0] * weight.sqrt()[:, None]
             self.moment.lerp_(weighted.T @ weighted, 1 / REMEMBERED_BATCHES)

@@ -17,7 +17,6 @@ from configs.dreamer import DreamerSettings
 from learner.base import Diagnosis, Learner, Metrics
 from learner.bonuses.dreamed import DreamedBonus
 from learner.bonuses.latent import Transitions
-from learner.bonuses.real import RealBonus
 from learner.dreamer.actor_critic import ActorCritic, Dream
 from learner.dreamer.actor_critic_v3 import ActorCriticV3
 from learner.dreamer.diagnosis import diagnose
@@ -73,13 +72,15 @@ class DreamerLearner(Learner):
 
     def _learn(self, batch: Batch) -> tuple[Metrics, Callable[[], np.ndarray] | None]:
         self.actor_critic.update_target(self.updates)
-        for factor in self.bonus.factors.values():
-            if isinstance(factor, RealBonus):
-                factor.before_update(self.updates)
-        self._windows = Steps.of(batch.rows)
-        notes = batch.notes if batch.notes is not None else np.zeros((*batch.rows.shape, 1 + len(self.observer)), "f4")
-        metrics = self.accelerator(*self._windows, torch.from_numpy(notes), torch.from_numpy(batch.weights))
+        self.bonus.before_update(self.updates)
+        tensors = self.tensors(batch)
+        self._windows, metrics = Steps(*tensors[:-2]), self.accelerator(*tensors)
         return metrics, read_later(metrics.pop("priorities")) if self.ranks_windows else None
+
+    def tensors(self, batch: Batch) -> list[Tensor]:
+        """A batch as `backward` takes it."""
+        notes = batch.notes if batch.notes is not None else np.zeros((*batch.rows.shape, 1 + len(self.observer)), "f4")
+        return [*Steps.of(batch.rows), torch.from_numpy(notes), torch.from_numpy(batch.weights)]
 
     def _observe(self, rows: np.ndarray, memory: Memory) -> np.ndarray:
         return np.stack(list(self.observer(rows, memory, self.device).values()), -1)

@@ -52,8 +52,12 @@ class RainbowLearner(Learner):
     def _learn(self, batch: Batch) -> tuple[Metrics, Callable[[], np.ndarray]]:
         if self.updates % self.settings.train.target_every == 0:
             self.target.load_state_dict(self.policy.network.state_dict())
-        metrics = self.accelerator(torch.from_numpy(batch.weights), *Steps.of(batch.rows))
+        metrics = self.accelerator(*self.tensors(batch))
         return metrics, read_later(metrics.pop("priorities"))
+
+    def tensors(self, batch: Batch) -> list[Tensor]:
+        """A batch as `backward` takes it."""
+        return [torch.from_numpy(batch.weights), *Steps.of(batch.rows)]
 
     def backward(self, path: Path, weights: Tensor, *fields: Tensor) -> Metrics:
         """Leaves the gradients of the loss on windows [stack + n, B]. Their new priorities come with the metrics."""

@@ -7,12 +7,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from actors.envs.task import find_task
-from actors.policies.base import Steps
 from configs.load import load
 from learner.fast.paths import RewrittenPath
 from learner.fast.rewrites import Rewrites
 from tanken.algorithms import make_learner
-from tanken.bench.timing import Figures, Overrides, random_rows
+from tanken.bench.timing import Figures, Overrides, random_batch
 
 PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "convolution", "convolution_backward"}  # which no compiler fuses
 FREE = {"_unsafe_view", "empty", "empty_like", "empty_strided"}
@@ -44,9 +43,7 @@ def count(overrides: Overrides) -> Figures:
         task = find_task(settings)
         learner: Any = make_learner(settings, task)
         without_values(learner)
-        batch = [field.to("meta") for field in Steps.of(random_rows(settings, task, settings.window, settings.batch))]
-        batch.append(torch.zeros(settings.window, settings.batch, 1 + len(learner.observer), device="meta"))  # notes
-        batch.append(torch.ones(settings.batch, device="meta"))  # weights
+        batch = [tensor.to("meta") for tensor in learner.tensors(random_batch(settings, task))]
         update = learner.accelerator.update
         path = RewrittenPath(update, torch.device("meta"), torch.float32, Rewrites(update, torch.float32, for_gpu=True))
         with Counting() as counting:

@@ -16,10 +16,10 @@ from configs.bonus import FRAME_KINDS
 from configs.load import load
 from configs.settings import Settings
 from replay.channel import Writer
-from replay.record import Batch, RolloutStats
+from replay.record import RolloutStats
 from tanken.algorithms import ALGORITHMS, make_learner
 from tanken.bench import synthetic
-from tanken.bench.timing import Figures, Overrides, median_seconds, random_rows
+from tanken.bench.timing import Figures, Overrides, median_seconds, random_batch, random_rows
 
 PROFILED = 30
 
@@ -30,7 +30,7 @@ class Updater:
     def __init__(self, settings: Any) -> None:
         task = find_task(settings)
         self.learner: Any = make_learner(settings, task)
-        self.batch = Batch(random_rows(settings, task, settings.window, settings.batch), np.ones(settings.batch, "f4"))
+        self.batch = random_batch(settings, task)
         self.run(1)
 
     def run(self, updates: int) -> None:

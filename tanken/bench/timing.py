@@ -10,6 +10,7 @@ import numpy as np
 from actors.envs.environment import random_play
 from actors.envs.task import Task
 from configs.settings import Settings
+from replay.record import Batch
 
 Figures = Iterator[tuple[str, Any]]
 Overrides = Mapping[str, Any]
@@ -30,3 +31,7 @@ def median_seconds(work: Callable[[], Any], seconds: float = 3.0) -> float:
 def random_rows(settings: Settings, task: Task, steps: int, envs: int) -> np.ndarray:
     """Rows [steps, envs] of the real game."""
     return random_play(settings, task, steps * envs).reshape(envs, steps).T
+
+
+def random_batch(settings: Any, task: Task) -> Batch:
+    return Batch(random_rows(settings, task, settings.window, settings.batch), np.ones(settings.batch, "f4"))
