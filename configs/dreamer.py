@@ -69,7 +69,7 @@ class TrainSettings(Section):
     actor_critic: Literal["v2", "v3"] = setting("v2", "v3 scales returns by their spread, and averages its slow critic")
     replay_critic: float = setting(0.3, "With v3, the weight of the critic's loss on replayed rewards", ge=0)
     value_gradient: bool = setting(False, "With v3, that loss trains the world model too")
-    imitation: float = setting(0.0, "With v3, the weight of copying real play that earned more than expected", ge=0)
+    imitation: float = setting(0.0, "With v3, the weight of copying play that won a sparse, unexpected reward", ge=0)
     return_lambda: float = setting(0.95, "Lambda of the returns", ge=0, le=1)
     entropy: float = setting(1e-3, "Weight of the actor's entropy", ge=0)
     kl_scale: float = setting(0.1, "Weight of the KL loss", ge=0)

@@ -36,7 +36,10 @@ def learner_and_batch(preset="explore", windows=3, **changes):
 
 
 def notes_for(rows, bonuses=0):
-    return torch.rand(*rows.shape, 1 + bonuses, generator=torch.Generator().manual_seed(0))
+    """About half of the returns are 0, and the others are imitated."""
+    notes = torch.rand(*rows.shape, 1 + bonuses, generator=torch.Generator().manual_seed(0))
+    notes[..., 0] *= notes[..., 0] > 0.5
+    return notes
 
 
 def model_loss(world, steps, filtered):
@@ -44,7 +47,6 @@ def model_loss(world, steps, filtered):
 
 
 def tensors_of(learner, batch):
-    """With notes that are not all 0, so that self-imitation has a gradient."""
     return learner.tensors(batch._replace(notes=notes_for(batch.rows, len(getattr(learner, "observer", ()))).numpy()))
 
 
