@@ -15,6 +15,7 @@ class Noting(NamedTuple):
     gamma: float
     columns: int  # of the reader's
     reader: Reader  # gives [chunk, environment, columns]
+    densest: float = 1.0  # rewards are passed over while a larger share of a worker's last steps has one
 
 
 class Notes:
@@ -33,10 +34,11 @@ class Notes:
         if self.noting.columns:
             self.values[numbers % capacity, 1:] = self.noting.reader(rows, memory)
 
-        old_numbers, old_first = memory.get("past", (numbers[:0], new["first"][:0]))
-        numbers, first = np.concatenate([old_numbers, numbers]), np.concatenate([old_first, new["first"]])
-        memory["past"] = numbers[-FORESIGHT:], first[-FORESIGHT:]
-        if new["reward"].any():
+        columns = numbers, new["first"], new["reward"] != 0
+        past = memory.get("past", [column[:0] for column in columns])
+        numbers, first, paid = map(np.concatenate, zip(past, columns, strict=True))
+        memory["past"] = [column[-FORESIGHT:] for column in (numbers, first, paid)]
+        if new["reward"].any() and paid.sum() <= max(1, self.noting.densest * paid.size):
             time, episode = np.arange(len(numbers)), first.cumsum(0)
             delay = time[-len(new) :] - time[:, None] - 1  # [row, new row]
             discount = (self.noting.gamma ** delay.clip(0) * (delay >= 0) * (delay < FORESIGHT)).astype(np.float32)

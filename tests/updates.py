@@ -36,10 +36,7 @@ def learner_and_batch(preset="explore", windows=3, **changes):
 
 
 def notes_for(rows, bonuses=0):
-    """About half of the returns are 0, and the others are imitated."""
-    notes = torch.rand(*rows.shape, 1 + bonuses, generator=torch.Generator().manual_seed(0))
-    notes[..., 0] *= notes[..., 0] > 0.5
-    return notes
+    return torch.rand(*rows.shape, 1 + bonuses, generator=torch.Generator().manual_seed(0))
 
 
 def model_loss(world, steps, filtered):

@@ -15,8 +15,6 @@ from learner.dreamer.exploration import Bonus
 from learner.dreamer.world_model import Replayed, WorldModel
 from learner.running import ReturnSpread
 
-FEWEST_UNPAID = 0.2  # the share of a batch's steps that lead to no reward, above which rewards are sparse
-
 
 class TargetsV3(NamedTuple):
     weight: Tensor  # these four are [roles, horizon, N]
@@ -75,14 +73,10 @@ class ActorCriticV3(ActorCritic):
         return loss + self.settings.train.imitation * imitation.sum(), metrics | self.by_role(imitation_loss=imitation)
 
     def imitation_loss(self, latent: Tensor, targets: TargetsV3, start: Replayed) -> Tensor:
-        """Self-imitation (Oh et al. 2018): where real play earned more than expected, do and expect the same.
-
-        Only while rewards are sparse. A return of many is mostly luck, and copying would tie the actor to its past.
-        """
-        is_sparse = (start.notes[:, 0] == 0).float().mean() > FEWEST_UNPAID
+        """Self-imitation (Oh et al. 2018): where real play earned more than expected, do and expect the same."""
         shares = [1.0, self.settings.explorer.game_reward][: len(self.roles)]
         earned, value = torch.stack([share * start.notes[:, 0] for share in shares]), self.critic(latent)
-        gain = (earned - value.mean.detach()).clamp(min=0) * (earned > 0) * is_sparse * targets.replay_weight
+        gain = (earned - value.mean.detach()).clamp(min=0) * (earned > 0) * targets.replay_weight
         taken = self.actor(latent).log_prob(start.steps.action.roll(-start.first.shape[1], 0))
         return -(gain / targets.scale * taken + (gain > 0) * value.log_prob(earned)).mean(1)
 

@@ -33,6 +33,9 @@ from replay.streams import Memory
 
 log = logging.getLogger("tanken")
 
+# A share of the steps. A return of more rewards is mostly luck, and copying would tie the actors to their past.
+DENSEST_IMITATED = 0.01
+
 
 class DreamerLearner(Learner):
     policy: DreamerPolicy
@@ -51,7 +54,7 @@ class DreamerLearner(Learner):
         self.actor_critic = behaviour = kind(settings, policy, settings.bins(task.reward))
         self.bonus, self.observer, repeatable = make_exploration(settings, task, policy, hardware)
         if train.imitation or self.observer:
-            self.noting = Noting(settings.gamma, len(self.observer), self._observe)
+            self.noting = Noting(settings.gamma, len(self.observer), self._observe, DENSEST_IMITATED)
         networks = nn.ModuleList([self.world, behaviour])
         if isinstance(self.bonus, DreamedBonus) and not is_users_kind(settings.bonus.kind):
             networks.append(self.bonus)  # the layers of the others are not rewritten

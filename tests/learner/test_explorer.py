@@ -18,27 +18,26 @@ from tanken.algorithms import make_learner
 FAST = {"train__actor_lr": 1e-2, "train__critic_lr": 2e-2, "train__horizon": 2, "train__context": 0}
 
 
-def after_updates(count, earned, **changes):
-    """The last metrics, on three windows with those returns. The action is always 0, and no reward is seen."""
+def after_updates(count, earned=0.0, **changes):
+    """The last metrics, on one batch in which the action is always 0 and no reward is seen."""
     learner, batch = learner_and_batch("explore-small", game="toys:Endless-v0", env__size=8, **FAST | changes)
     batch.rows["action"] = batch.rows["reward"] = 0
     for _ in range(count):
         learner.metrics()
-        learner.update(batch._replace(notes=np.tile(np.float32(earned), (len(batch.rows), 1))[..., None]))
+        learner.update(batch._replace(notes=np.full((*batch.rows.shape, 1), earned, np.float32)))
     return learner.metrics()
 
 
 def test_play_that_earned_more_than_expected_is_copied_and_expected_unless_the_game_is_ignored():
-    metrics = after_updates(50, [3, 3, 0], explorer__game_reward=0, explorer__target_entropy=0, bonus__scale=0)
+    metrics = after_updates(50, earned=3.0, explorer__game_reward=0, explorer__target_entropy=0, bonus__scale=0)
     assert metrics["task/entropy"] < 0.5 * math.log(4)
     assert metrics["task/value"] > 0.5
     assert metrics["explore/imitation_loss"] == 0
     assert metrics["explore/entropy"] > 0.9 * math.log(4)
 
 
-@pytest.mark.parametrize(("earned", "is_imitated"), [([1, 3, 0], True), ([-1, -3, 0], False), ([1, 3, 2], False)])
-def test_only_gains_are_imitated_and_only_while_rewards_are_sparse(earned, is_imitated):
-    assert (after_updates(2, earned)["task/imitation_loss"] != 0) == is_imitated
+def test_a_loss_is_not_imitated():
+    assert after_updates(2, earned=-1.0)["task/imitation_loss"] == 0
 
 
 @pytest.mark.parametrize(("entropy", "change"), [(0.6, 1.01), (0.8, 1 / 1.01)])

@@ -79,33 +79,43 @@ def test_the_head_learns_the_normalised_bonus_of_real_steps():
     torch.testing.assert_close(bonus.reward(replayed.steps)[0], 0.04 * (roots - 5 / 6), atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_novelty_of_the_observation_is_one_over_a_places_share_of_the_usual_windows(dtype):
+def novelty_after_40_updates(seen, draw=lambda seen: seen, weight=None, dtype=torch.float32):
     novelty = make("explore-small").factors["obs_novelty"]
-    counts = [1, 3, 12, 4]  # the last place is only in hard windows
-    images = torch.randn(4, 32, 32, 1).repeat_interleave(torch.tensor(counts), 0).to(dtype)
-    replayed = SimpleNamespace(drawn={"image": images}, weight=(torch.arange(20) < 16) / 16)
+    weight = torch.ones(len(seen)) / len(seen) if weight is None else weight
     for updates in range(41):
         novelty.before_update(updates)
+        replayed = SimpleNamespace(seen={"image": seen}, drawn={"image": draw(seen).to(dtype)}, weight=weight)
         with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
             bonus = novelty(replayed)[0]
-    filled = 1 - 0.99**40  # of the running mean
-    assert (filled * bonus[[0, 1, 4]]).tolist() == pytest.approx([16, 16 / 3, 16 / 12], rel=0.01)
+    return bonus
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_novelty_of_the_observation_is_one_over_a_places_share_of_the_usual_windows(dtype):
+    counts = [1, 3, 12, 4]  # the last place is only in hard windows
+    images = torch.randn(4, 32, 32, 1).repeat_interleave(torch.tensor(counts), 0)
+    bonus = novelty_after_40_updates(images, weight=(torch.arange(20) < 16) / 16, dtype=dtype)
+    assert (3 * bonus[[0, 1, 4]]).tolist() == pytest.approx([16, 16 / 3, 16 / 12], rel=0.01)  # its mean is 1
     assert bonus[-1] > 1000
 
 
-def test_shared_novelty_is_not_raised_by_a_reconstruction_that_wavers():
-    places, bonuses = torch.randn(2, 32, 32, 1).repeat_interleave(8, 0), {}
-    for kind in ("obs_novelty", "shared_novelty"):
-        novelty = make("explore-small", bonus__kind=kind).factors[kind]
-        for updates in range(41):
-            novelty.before_update(updates)
-            drawn = places + 0.3 * torch.randn_like(places) * (torch.arange(16) < 8).view(-1, 1, 1, 1)
-            replayed = SimpleNamespace(seen={"image": places}, drawn={"image": drawn}, weight=torch.ones(16) / 16)
-            wavering, steady = novelty(replayed)[0].view(2, 8).mean(1).tolist()
-        bonuses[kind] = wavering / steady
-    assert bonuses["obs_novelty"] > 10
-    assert bonuses["shared_novelty"] == pytest.approx(1, abs=0.1)
+def test_novelty_is_not_raised_by_a_reconstruction_that_wavers():
+    places, wavers = torch.randn(2, 32, 32, 1).repeat_interleave(8, 0), (torch.arange(16) < 8).view(-1, 1, 1, 1)
+    bonus = novelty_after_40_updates(places, lambda seen: seen + 0.3 * torch.randn_like(seen) * wavers)
+    assert float(bonus[:8].mean() / bonus[8:].mean()) == pytest.approx(1, abs=0.1)
+
+
+def test_a_rare_position_stands_out_though_other_things_make_every_screen_different():
+    """The player is at one of 16 positions, and only once at the last. Four other sprites have 16 positions each."""
+    images, positions = torch.zeros(512, 32, 32, 1), torch.randint(16, (5, 512))
+    positions[0] = torch.arange(512) % 15
+    positions[0, 0] = 15
+    for sprite, position in enumerate(positions):
+        for image, place in zip(images, position.tolist(), strict=True):
+            top, left = 6 * sprite + 3 * (place // 8), 4 * (place % 8)
+            image[top : top + 2, left : left + 2] = 2
+    bonus = novelty_after_40_updates(images)
+    assert bonus[0] > 2 * bonus[1:].max()
 
 
 def test_a_centred_product_centres_the_novelty_and_has_its_scale_as_its_deviation():

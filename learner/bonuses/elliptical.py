@@ -1,0 +1,92 @@
+"""Novelty of the observation, by elliptical counts."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from actors.envs.task import Task
+from actors.networks.layers import without_autocast
+from actors.networks.scaling import DEVIATION
+from configs.dreamer import ModelSettings
+from learner.bonuses.real import RealBonus
+from learner.dreamer.world_model import Replayed
+
+COARSE_SIDE, FINE_SIDE, RANDOM_FEATURES = 12, 32, 512
+RIDGE, REMEMBERED_BATCHES = 1e-5, 100
+WHITENING_EVERY = 4  # updates
+
+
+class Flatten(nn.Module):
+    """The parts of an observation as one vector in float32, with its image at a small size."""
+
+    def __init__(self, task: Task, largest_side: int) -> None:
+        super().__init__()
+        height, width, channels = task.image_shape
+        self.sides = min(height, largest_side), min(width, largest_side)
+        self.outputs = math.prod(self.sides) * channels + task.vector_size
+
+    def forward(self, observation: dict[str, Tensor]) -> Tensor:
+        return torch.cat([self._shrink(x) if name == "image" else x for name, x in observation.items()], 1).float()
+
+    def _shrink(self, image: Tensor) -> Tensor:
+        planes = image.permute(0, 3, 1, 2)
+        return (planes if planes.shape[2:] == self.sides else F.adaptive_avg_pool2d(planes, self.sides)).flatten(1)
+
+
+class Ellipse(nn.Module):
+    """With features f and their second moment C, f' C^-1 f is about one over a place's share of the replay."""
+
+    moment: Tensor
+    whitening: Tensor
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.register_buffer("moment", torch.zeros(features, features))
+        self.register_buffer("whitening", torch.eye(features))
+
+    def whiten(self) -> None:
+        identity = torch.eye(len(self.moment), device=self.moment.device)
+        root = torch.linalg.cholesky_ex(self.moment + RIDGE * identity).L
+        self.whitening.copy_(torch.linalg.solve_triangular(root, identity, upper=False))
+
+    def forward(self, features: Tensor, weight: Tensor) -> Tensor:
+        """Of features [2, N, ...] it counts the first view, and gives the novelty [N] that the two views share."""
+        features = F.normalize(features, dim=-1)
+        weighted = features[0] * weight.sqrt()[:, None]
+        self.moment.lerp_(weighted.T @ weighted, 1 / REMEMBERED_BATCHES)
+        seen, drawn = features @ self.whitening.T
+        return (seen * drawn).sum(1)
+
+
+class ObservationNovelty(RealBonus):
+    """Counts real observations, and pays only for what their reconstructions show too. The model cannot draw noise.
+
+    Coarse pixels tell how rare each thing on the screen is, such as the player on a far ledge. Random features tell how
+    rare the things are together, such as an old place with a key in hand. The two count equally.
+    """
+
+    _label = "obs_novelty"
+
+    def __init__(self, size: ModelSettings, task: Task) -> None:
+        super().__init__(size, task)
+        self.coarse, self.fine = Flatten(task, COARSE_SIDE), Flatten(task, FINE_SIDE)
+        self.project = nn.Linear(self.fine.outputs, RANDOM_FEATURES).requires_grad_(False)
+        nn.init.normal_(self.project.weight, std=self.fine.outputs**-0.5)
+        nn.init.normal_(self.project.bias, std=DEVIATION)
+        self.apart, self.together = Ellipse(self.coarse.outputs + 1), Ellipse(RANDOM_FEATURES)
+
+    def before_update(self, updates: int) -> None:
+        if updates % WHITENING_EVERY == 0:
+            self.apart.whiten()
+            self.together.whiten()
+
+    def forward(self, replayed: Replayed) -> tuple[Tensor, None]:
+        views, weight = (replayed.seen, replayed.drawn), replayed.weight
+        with without_autocast(weight):  # the ridge is below bfloat16's rounding
+            coarse, fine = (torch.stack([flatten(view) for view in views]) for flatten in (self.coarse, self.fine))
+            apart = self.apart(F.pad(coarse, (0, 1), value=1), weight)
+            together = self.together(self.project(fine).relu(), weight)
+        novelty = torch.stack([apart, together])
+        return (novelty / ((weight * novelty.abs()).sum(1, keepdim=True) + 1e-20)).mean(0), None
