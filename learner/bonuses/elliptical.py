@@ -10,6 +10,7 @@ from actors.envs.task import Task
 from actors.networks.layers import without_autocast
 from actors.networks.scaling import DEVIATION
 from configs.dreamer import ModelSettings
+from learner.bonuses.levels import Levels
 from learner.bonuses.real import RealBonus
 from learner.dreamer.world_model import Replayed
 
@@ -41,23 +42,26 @@ class Ellipse(nn.Module):
     moment: Tensor
     whitening: Tensor
 
-    def __init__(self, features: int) -> None:
+    def __init__(self, features: int, levels: int = 1) -> None:
         super().__init__()
-        self.register_buffer("moment", torch.zeros(features, features))
-        self.register_buffer("whitening", torch.eye(features))
+        self.register_buffer("moment", torch.zeros(levels, features, features))
+        self.register_buffer("whitening", torch.eye(features).repeat(levels, 1, 1))
 
     def whiten(self) -> None:
-        identity = torch.eye(len(self.moment), device=self.moment.device)
+        identity = torch.eye(self.moment.shape[-1], device=self.moment.device)
         root = torch.linalg.cholesky_ex(self.moment + RIDGE * identity).L
         self.whitening.copy_(torch.linalg.solve_triangular(root, identity, upper=False))
 
-    def forward(self, features: Tensor, weight: Tensor) -> Tensor:
-        """Of features [2, N, ...] it counts the first view, and gives the novelty [N] that the two views share."""
+    def forward(self, features: Tensor, weight: Tensor, member: Tensor) -> Tensor:
+        """Of features [2, N, ...] it counts the first view, and gives the novelty [N] that the two views share.
+
+        Each level has a count of its own, and `member` [levels, N] says which is whose.
+        """
         features = F.normalize(features, dim=-1)
-        weighted = features[0] * weight.sqrt()[:, None]
-        self.moment.lerp_(weighted.T @ weighted, 1 / REMEMBERED_BATCHES)
-        seen, drawn = features @ self.whitening.T
-        return (seen * drawn).sum(1)
+        weighted = features[0] * (member * weight).sqrt()[..., None]
+        self.moment.lerp_(weighted.mT @ weighted, 1 / REMEMBERED_BATCHES)
+        seen, drawn = features[:, None] @ self.whitening.mT
+        return (member * (seen * drawn).sum(-1)).sum(0)
 
 
 class ObservationNovelty(RealBonus):
@@ -68,6 +72,7 @@ class ObservationNovelty(RealBonus):
     """
 
     _label = "obs_novelty"
+    most_levels = 1
 
     def __init__(self, size: ModelSettings, task: Task) -> None:
         super().__init__(size, task)
@@ -75,7 +80,7 @@ class ObservationNovelty(RealBonus):
         self.project = nn.Linear(self.fine.outputs, RANDOM_FEATURES).requires_grad_(False)
         nn.init.normal_(self.project.weight, std=self.fine.outputs**-0.5)
         nn.init.normal_(self.project.bias, std=DEVIATION)
-        self.apart, self.together = Ellipse(self.coarse.outputs + 1), Ellipse(RANDOM_FEATURES)
+        self.apart, self.together = Ellipse(self.coarse.outputs + 1, self.most_levels), Ellipse(RANDOM_FEATURES)
 
     def before_update(self, updates: int) -> None:
         if updates % WHITENING_EVERY == 0:
@@ -86,7 +91,24 @@ class ObservationNovelty(RealBonus):
         views, weight = (replayed.seen, replayed.drawn), replayed.weight
         with without_autocast(weight):  # the ridge is below bfloat16's rounding
             coarse, fine = (torch.stack([flatten(view) for view in views]) for flatten in (self.coarse, self.fine))
-            apart = self.apart(F.pad(coarse, (0, 1), value=1), weight)
-            together = self.together(self.project(fine).relu(), weight)
+            apart = self.apart(F.pad(coarse, (0, 1), value=1), weight, self.level_of(replayed))
+            together = self.together(self.project(fine).relu(), weight, torch.ones_like(weight)[None])
         novelty = torch.stack([apart, together])
         return (novelty / ((weight * novelty.abs()).sum(1, keepdim=True) + 1e-20)).mean(0), None
+
+    def level_of(self, replayed: Replayed) -> Tensor:
+        return torch.ones_like(replayed.weight)[None]
+
+
+class LevelNovelty(ObservationNovelty):
+    """Counts the coarse pixels of each level apart, so that a place is not worn out by its like in another level."""
+
+    _label = "level_novelty"
+    most_levels = 16
+
+    def __init__(self, size: ModelSettings, task: Task) -> None:
+        super().__init__(size, task)
+        self.levels = Levels(self.most_levels, self.coarse.outputs)
+
+    def level_of(self, replayed: Replayed) -> Tensor:
+        return self.levels(self.coarse(replayed.raw))

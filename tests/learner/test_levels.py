@@ -1,0 +1,44 @@
+"""Levels, and novelty that is counted in each apart."""
+
+from types import SimpleNamespace
+
+import torch
+from updates import learner_and_batch
+
+from learner.bonuses.levels import Levels
+
+
+def screens(walls, places):
+    """A player at one of 8 places, in a room with one of 8 walls."""
+    images = torch.zeros(len(walls), 32, 32, 1)
+    for image, wall, place in zip(images, walls, places, strict=True):
+        image[16 + 2 * wall : 18 + 2 * wall] = image[4:6, 4 * place : 4 * place + 2] = 1
+    return images
+
+
+def test_each_room_becomes_one_level_and_the_least_used_makes_way():
+    levels = Levels(3, 32 * 32)
+
+    def sort(rooms):
+        for _ in range(300):
+            member = levels(screens(rooms, torch.randint(8, (len(rooms),))).flatten(1))
+        return member.argmax(0).tolist()
+
+    assert sort([0] * 16) == [0] * 16
+    assert sort([0] * 10 + [1] * 6) == [0] * 10 + [1] * 6
+    for newest in (2, 3):
+        assert sort([0] * 8 + [1] * 6 + [newest] * 2) == [0] * 8 + [1] * 6 + [2] * 2
+
+
+def rare_over_common(kind):
+    """The ratio of the novelty in two levels, of which one is 7 times as common."""
+    novelty = learner_and_batch("explore-small", game="KeyMaze", bonus__kind=kind)[0].bonus.factors[kind]
+    for updates in range(81):
+        view = {"image": screens([0] * 56 + [int(updates > 10)] * 8, list(range(8)) * 8)}
+        novelty.before_update(updates)
+        bonus = novelty(SimpleNamespace(raw=view, seen=view, drawn=view, weight=torch.ones(64) / 64))[0]
+    return bonus[56:].mean() / bonus[:56].mean()
+
+
+def test_a_place_in_a_rare_level_is_not_worn_out_by_its_like_in_a_common_one():
+    assert rare_over_common("obs_novelty") < 5.5 < rare_over_common("level_novelty")
