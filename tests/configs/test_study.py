@@ -15,7 +15,7 @@ def trials(source, *words):
         ("hard-exploration", 110),
         ("noisy-tv", 20),
         ("reward-noise", 30),
-        ("maze", 65),
+        ("maze", 60),
         ("catch", 45),
         ("maze-leads", 45),
     ],
