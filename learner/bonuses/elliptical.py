@@ -111,4 +111,4 @@ class LevelNovelty(ObservationNovelty):
         self.levels = Levels(self.most_levels, self.coarse.outputs)
 
     def level_of(self, replayed: Replayed) -> Tensor:
-        return self.levels(self.coarse(replayed.raw))
+        return self.levels(self.coarse({name: x.float() for name, x in replayed.raw.items()}))

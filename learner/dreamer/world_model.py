@@ -39,7 +39,7 @@ class Replayed(NamedTuple):
     discount: Tensor  # [N]: 0 at a death, and otherwise gamma
     kl: Tensor  # [N]: KL(posterior, prior)
     latent: Tensor  # [N, features]: `steps.after`, but with its gradient if train.value_gradient is set
-    raw: dict[str, Tensor]  # the parts of the observation [N, ...], as floats
+    raw: dict[str, Tensor]  # the parts of the observation [N, ...], as they are stored
     seen: dict[str, Tensor]  # the same, scaled
     drawn: dict[str, Tensor]  # the same, as the decoders reconstruct them
     notes: Tensor  # [N, columns]: the return that followed, then the bonus of each model that saw the frame
@@ -126,7 +126,7 @@ class WorldModel(nn.Module):
         valued = latent if train.value_gradient else after
         own = (rows.reward[skipped:], discount[skipped:], kl.detach().flatten()[skipped:], valued[skipped:])
         drawn = {name: decoded[name].mean.detach()[skipped:] for name in self.encoder}
-        raw = {name: getattr(rows, name)[skipped:].float() for name in self.encoder}
+        raw = {name: getattr(rows, name)[skipped:] for name in self.encoder}
         pictures = raw, {name: seen[name][skipped:] for name in self.encoder}, drawn
         given = notes[context:].flatten(0, 1), (weights / weights.sum() / (length - context)).repeat(length - context)
         return loss, Replayed(steps, filtered.first[context:], *own, *pictures, *given), metrics
