@@ -12,8 +12,7 @@ from configs.settings import AUTO, EvalSettings, Section, setting
 
 BIN_WIDTH = 40 / 254  # of two-hot distributions, in symlog units
 DEFAULT_SCALES = {"none": 0.0, "curiosity": 0.1, "novelty": 0.06, "product": 0.1, "plan2explore": 1e-4}
-# These need observations, and are normalised.
-PREDICTED_KINDS = "capped_kl", "obs_novelty", "level_novelty", *FRAME_KINDS
+PREDICTED_KINDS = "capped_kl", "obs_novelty", *FRAME_KINDS  # These need observations, and are normalised.
 PREDICTED_SCALE = 0.02  # A normalised bonus never fades, so a few steps of it must be worth less than a reward.
 DEFAULT_SCALES |= dict.fromkeys(PREDICTED_KINDS, PREDICTED_SCALE)
 

@@ -14,7 +14,7 @@ from learner.bonuses.levels import Levels
 from learner.bonuses.real import RealBonus
 from learner.dreamer.world_model import Replayed
 
-COARSE_SIDE, FINE_SIDE, RANDOM_FEATURES = 12, 32, 512
+COARSE_SIDE, FINE_SIDE, RANDOM_FEATURES, LEVELS = 12, 32, 512, 16
 RIDGE, REMEMBERED_BATCHES = 1e-5, 100
 WHITENING_EVERY = 4  # updates
 
@@ -52,27 +52,26 @@ class Ellipse(nn.Module):
         root = torch.linalg.cholesky_ex(self.moment + RIDGE * identity).L
         self.whitening.copy_(torch.linalg.solve_triangular(root, identity, upper=False))
 
-    def forward(self, features: Tensor, weight: Tensor, member: Tensor) -> Tensor:
-        """Of features [2, N, ...] it counts the first view, and gives the novelty [N] that the two views share.
+    def forward(self, features: Tensor, weight: Tensor) -> Tensor:
+        """Of features [2, N, ...] it counts the first view, and gives the novelty [levels, N] that both views share.
 
-        Each level has a count of its own, and `member` [levels, N] says which is whose.
+        Each level has a count of its own, in which the steps have `weight` [levels, N].
         """
         features = F.normalize(features, dim=-1)
-        weighted = features[0] * (member * weight).sqrt()[..., None]
+        weighted = features[0] * weight.sqrt()[..., None]
         self.moment.lerp_(weighted.mT @ weighted, 1 / REMEMBERED_BATCHES)
-        seen, drawn = features[:, None] @ self.whitening.mT
-        return (member * (seen * drawn).sum(-1)).sum(0)
+        seen, foreseen = features[:, None] @ self.whitening.mT
+        return (seen * foreseen).sum(-1)
 
 
 class ObservationNovelty(RealBonus):
-    """Counts real observations, and pays only for what their reconstructions show too. The model cannot draw noise.
+    """Counts real observations, and pays only for what the model foresaw of them. So a noisy TV is one place at most.
 
-    Coarse pixels tell how rare each thing on the screen is, such as the player on a far ledge. Random features tell how
+    Coarse pixels tell how rare each thing is in its level, such as the player on a far ledge. Random features tell how
     rare the things are together, such as an old place with a key in hand. The two count equally.
     """
 
     _label = "obs_novelty"
-    most_levels = 1
 
     def __init__(self, size: ModelSettings, task: Task) -> None:
         super().__init__(size, task)
@@ -80,7 +79,8 @@ class ObservationNovelty(RealBonus):
         self.project = nn.Linear(self.fine.outputs, RANDOM_FEATURES).requires_grad_(False)
         nn.init.normal_(self.project.weight, std=self.fine.outputs**-0.5)
         nn.init.normal_(self.project.bias, std=DEVIATION)
-        self.apart, self.together = Ellipse(self.coarse.outputs + 1, self.most_levels), Ellipse(RANDOM_FEATURES)
+        self.levels = Levels(LEVELS, self.coarse.outputs)
+        self.apart, self.together = Ellipse(self.coarse.outputs + 1, LEVELS), Ellipse(RANDOM_FEATURES)
 
     def before_update(self, updates: int) -> None:
         if updates % WHITENING_EVERY == 0:
@@ -88,27 +88,10 @@ class ObservationNovelty(RealBonus):
             self.together.whiten()
 
     def forward(self, replayed: Replayed) -> tuple[Tensor, None]:
-        views, weight = (replayed.seen, replayed.drawn), replayed.weight
+        views, weight = (replayed.seen, replayed.foreseen), replayed.weight
         with without_autocast(weight):  # the ridge is below bfloat16's rounding
             coarse, fine = (torch.stack([flatten(view) for view in views]) for flatten in (self.coarse, self.fine))
-            apart = self.apart(F.pad(coarse, (0, 1), value=1), weight, self.level_of(replayed))
-            together = self.together(self.project(fine).relu(), weight, torch.ones_like(weight)[None])
-        novelty = torch.stack([apart, together])
+            member = self.levels(self.coarse({name: x.float() for name, x in replayed.raw.items()}))
+            apart = (member * self.apart(F.pad(coarse, (0, 1), value=1), member * weight)).sum(0, keepdim=True)
+            novelty = torch.cat([apart, self.together(self.project(fine).relu(), weight[None])])
         return (novelty / ((weight * novelty.abs()).sum(1, keepdim=True) + 1e-20)).mean(0), None
-
-    def level_of(self, replayed: Replayed) -> Tensor:
-        return torch.ones_like(replayed.weight)[None]
-
-
-class LevelNovelty(ObservationNovelty):
-    """Counts the coarse pixels of each level apart, so that a place is not worn out by its like in another level."""
-
-    _label = "level_novelty"
-    most_levels = 16
-
-    def __init__(self, size: ModelSettings, task: Task) -> None:
-        super().__init__(size, task)
-        self.levels = Levels(self.most_levels, self.coarse.outputs)
-
-    def level_of(self, replayed: Replayed) -> Tensor:
-        return self.levels(self.coarse({name: x.float() for name, x in replayed.raw.items()}))

@@ -16,7 +16,6 @@ KINDS = {  # by name, so that a run imports only its own
     "plan2explore": "learner.bonuses.disagreement:Disagreement",
     "capped_kl": "learner.bonuses.real:CappedKL",
     "obs_novelty": "learner.bonuses.elliptical:ObservationNovelty",
-    "level_novelty": "learner.bonuses.elliptical:LevelNovelty",
     "cts": "learner.bonuses.cts:CTS",
     "pixelcnn": "learner.bonuses.pixelcnn:PixelCNN",
     "rnd": "learner.bonuses.rnd:RND",

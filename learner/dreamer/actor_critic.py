@@ -21,7 +21,7 @@ from learner.dreamer.exploration import Bonus
 from learner.dreamer.world_model import Replayed, WorldModel
 from learner.running import Standardise
 
-ENTROPY_STEP, ENTROPY_SCALES = 1.01, (1e-5, 0.1)
+ENTROPY_STEP, ENTROPY_SCALES = 0.05, (1e-4, 0.1)
 
 
 class Dream(NamedTuple):
@@ -71,11 +71,11 @@ class ActorCritic(nn.Module):
         self.register_buffer("entropy_scale", scales, persistent=bool(self.target_entropy))
 
     def steer_entropy(self, metrics: Metrics) -> Metrics:
-        """Moves the weight of the collecting policy's entropy a little, towards where that meets its target."""
+        """Moves the weight of the collecting policy's entropy, in proportion to how far that is from its target."""
         if not self.target_entropy:
             return {}
         role, scale = self.roles[-1], self.entropy_scale[-1, 0, 0]
-        change = torch.where(metrics[f"{role}/entropy"] < self.target_entropy, ENTROPY_STEP, 1 / ENTROPY_STEP)
+        change = (ENTROPY_STEP * (1 - metrics[f"{role}/entropy"] / self.target_entropy)).exp()
         return {f"{role}/entropy_scale": scale.mul_(change).clamp_(*ENTROPY_SCALES).clone()}
 
     def update_target(self, updates: int) -> None:

@@ -42,6 +42,7 @@ class Replayed(NamedTuple):
     raw: dict[str, Tensor]  # the parts of the observation [N, ...], as they are stored
     seen: dict[str, Tensor]  # the same, scaled
     drawn: dict[str, Tensor]  # the same, as the decoders reconstruct them
+    foreseen: dict[str, Tensor]  # the same, as they are drawn from the prior; empty unless a bonus reads it
     notes: Tensor  # [N, columns]: the return that followed, then the bonus of each model that saw the frame
     weight: Tensor  # [N], adding up to 1: for means over the replay, of which a hard window is not typical
 
@@ -58,6 +59,7 @@ class WorldModel(nn.Module):
         super().__init__()
         size, self.train_settings, self.gamma = settings.model, settings.train, settings.gamma
         self.encoder, self.rssm = encoder, rssm
+        self.foresees = "obs_novelty" in settings.bonus.formula.names
         self.decoder = make_decoders(size, task)
         # With few numbers, reconstructing them would gain less than its KL costs.
         pixels = FEWEST_PIXELS if task.is_screen else max(1, math.prod(task.image_shape))
@@ -127,6 +129,14 @@ class WorldModel(nn.Module):
         own = (rows.reward[skipped:], discount[skipped:], kl.detach().flatten()[skipped:], valued[skipped:])
         drawn = {name: decoded[name].mean.detach()[skipped:] for name in self.encoder}
         raw = {name: getattr(rows, name)[skipped:] for name in self.encoder}
-        pictures = raw, {name: seen[name][skipped:] for name in self.encoder}, drawn
+        foreseen = self.foresee(prior.probs().flatten(0, 1)[skipped:], after[skipped:]) if self.foresees else {}
+        pictures = raw, {name: seen[name][skipped:] for name in self.encoder}, drawn, foreseen
         given = notes[context:].flatten(0, 1), (weights / weights.sum() / (length - context)).repeat(length - context)
         return loss, Replayed(steps, filtered.first[context:], *own, *pictures, *given), metrics
+
+    @torch.no_grad()
+    def foresee(self, prior: Tensor, latent: Tensor) -> dict[str, Tensor]:
+        """What the decoders draw with the prior's probabilities in the place of z."""
+        z = prior.flatten(1).type_as(latent)
+        expected = torch.cat([z, latent[:, z.shape[1] :]], 1)
+        return {name: self.decoder[name](expected).mean for name in self.encoder}

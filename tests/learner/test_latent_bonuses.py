@@ -79,12 +79,13 @@ def test_the_head_learns_the_normalised_bonus_of_real_steps():
     torch.testing.assert_close(bonus.reward(replayed.steps)[0], 0.04 * (roots - 5 / 6), atol=1e-3, rtol=0)
 
 
-def novelty_after_40_updates(seen, draw=lambda seen: seen, weight=None, dtype=torch.float32):
+def novelty_after_40_updates(seen, foresee=lambda seen: seen, weight=None, dtype=torch.float32):
     novelty = make("explore-small").factors["obs_novelty"]
     weight = torch.ones(len(seen)) / len(seen) if weight is None else weight
     for updates in range(41):
         novelty.before_update(updates)
-        replayed = SimpleNamespace(seen={"image": seen}, drawn={"image": draw(seen).to(dtype)}, weight=weight)
+        view, foreseen = {"image": seen}, {"image": foresee(seen).to(dtype)}
+        replayed = SimpleNamespace(raw={"image": 0 * seen}, seen=view, foreseen=foreseen, weight=weight)  # one level
         with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
             bonus = novelty(replayed)[0]
     return bonus
@@ -99,7 +100,7 @@ def test_novelty_of_the_observation_is_one_over_a_places_share_of_the_usual_wind
     assert bonus[-1] > 1000
 
 
-def test_novelty_is_not_raised_by_a_reconstruction_that_wavers():
+def test_novelty_is_not_raised_by_a_prediction_that_wavers():
     places, wavers = torch.randn(2, 32, 32, 1).repeat_interleave(8, 0), (torch.arange(16) < 8).view(-1, 1, 1, 1)
     bonus = novelty_after_40_updates(places, lambda seen: seen + 0.3 * torch.randn_like(seen) * wavers)
     assert float(bonus[:8].mean() / bonus[8:].mean()) == pytest.approx(1, abs=0.1)

@@ -30,15 +30,10 @@ def test_each_room_becomes_one_level_and_the_least_used_makes_way():
         assert sort([0] * 8 + [1] * 6 + [newest] * 2) == [0] * 8 + [1] * 6 + [2] * 2
 
 
-def rare_over_common(kind):
-    """The ratio of the novelty in two levels, of which one is 7 times as common."""
-    novelty = learner_and_batch("explore-small", game="KeyMaze", bonus__kind=kind)[0].bonus.factors[kind]
+def test_a_place_in_a_rare_level_is_not_worn_out_by_its_like_in_a_common_one():
+    novelty = learner_and_batch("explore-small", game="KeyMaze")[0].bonus.factors["obs_novelty"]
     for updates in range(81):
         view = {"image": screens([0] * 56 + [int(updates > 10)] * 8, list(range(8)) * 8)}
         novelty.before_update(updates)
-        bonus = novelty(SimpleNamespace(raw=view, seen=view, drawn=view, weight=torch.ones(64) / 64))[0]
-    return bonus[56:].mean() / bonus[:56].mean()
-
-
-def test_a_place_in_a_rare_level_is_not_worn_out_by_its_like_in_a_common_one():
-    assert rare_over_common("obs_novelty") < 5.5 < rare_over_common("level_novelty")
+        bonus = novelty(SimpleNamespace(raw=view, seen=view, foreseen=view, weight=torch.ones(64) / 64))[0]
+    assert bonus[56:].mean() > 5.5 * bonus[:56].mean()  # it is 7 times as rare; one count for both gives less than this
