@@ -91,7 +91,8 @@ class ObservationNovelty(RealBonus):
         views, weight = (replayed.seen, replayed.foreseen), replayed.weight
         with without_autocast(weight):  # the ridge is below bfloat16's rounding
             coarse, fine = (torch.stack([flatten(view) for view in views]) for flatten in (self.coarse, self.fine))
-            member = self.levels(self.coarse({name: x.float() for name, x in replayed.raw.items()}))
+            raw = self.coarse({name: x.float() for name, x in replayed.raw.items()})
+            member = self.levels(raw.unflatten(0, replayed.first.shape))
             apart = (member * self.apart(F.pad(coarse, (0, 1), value=1), member * weight)).sum(0, keepdim=True)
             novelty = torch.cat([apart, self.together(self.project(fine).relu(), weight[None])])
         return (novelty / ((weight * novelty.abs()).sum(1, keepdim=True) + 1e-20)).mean(0), None

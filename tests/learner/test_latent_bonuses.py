@@ -84,8 +84,8 @@ def novelty_after_40_updates(seen, foresee=lambda seen: seen, weight=None, dtype
     weight = torch.ones(len(seen)) / len(seen) if weight is None else weight
     for updates in range(41):
         novelty.before_update(updates)
-        view, foreseen = {"image": seen}, {"image": foresee(seen).to(dtype)}
-        replayed = SimpleNamespace(raw={"image": 0 * seen}, seen=view, foreseen=foreseen, weight=weight)  # one level
+        views = {"raw": {"image": 0 * seen}, "seen": {"image": seen}, "foreseen": {"image": foresee(seen).to(dtype)}}
+        replayed = SimpleNamespace(first=torch.zeros(1, len(seen)), weight=weight, **views)  # all in one level
         with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
             bonus = novelty(replayed)[0]
     return bonus
