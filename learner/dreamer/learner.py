@@ -13,7 +13,7 @@ from actors.networks.autoencoder import convolutions_for
 from actors.policies.base import State, Steps
 from actors.policies.dreamer import DreamerPolicy
 from configs.bonus import is_users_kind
-from configs.dreamer import DreamerSettings
+from configs.dreamer import DENSE, DreamerSettings
 from learner.base import Diagnosis, Learner, Metrics
 from learner.bonuses.dreamed import DreamedBonus
 from learner.bonuses.latent import Transitions
@@ -33,9 +33,6 @@ from replay.streams import Memory
 
 log = logging.getLogger("tanken")
 
-# A share of the steps. A return of more rewards is mostly luck, and copying would tie the actors to their past.
-DENSEST_IMITATED = 0.01
-
 
 class DreamerLearner(Learner):
     policy: DreamerPolicy
@@ -54,7 +51,8 @@ class DreamerLearner(Learner):
         self.actor_critic = behaviour = kind(settings, policy, settings.bins(task.reward))
         self.bonus, self.observer, repeatable = make_exploration(settings, task, policy, hardware)
         if train.imitation or self.observer:
-            self.noting = Noting(settings.gamma, len(self.observer), self._observe, DENSEST_IMITATED)
+            # A return of dense rewards is mostly luck, and copying it would tie the actors to their past.
+            self.noting = Noting(settings.gamma, len(self.observer), self._observe, DENSE)
         networks = nn.ModuleList([self.world, behaviour])
         if isinstance(self.bonus, DreamedBonus) and not is_users_kind(settings.bonus.kind):
             networks.append(self.bonus)  # the layers of the others are not rewritten

@@ -54,7 +54,7 @@ def test_a_held_action_lasts_n_steps_with_the_chance_1_over_n_and_ends_with_its_
     policy, rows = DreamerPolicy(settings, task), np.zeros(4000, task.row)
     with torch.no_grad():
         action, state = policy.act(policy.initial(4000), Steps.of(rows), evaluating=False)
-        left = state[2][:, 0]
+        left = state[2]
         for steps in (1, 2, 10):
             assert (left >= steps - 1).float().mean() == pytest.approx(0.5 / steps, rel=0.25)
         rows["action"], rows["first"][::2] = action.numpy(), True
@@ -65,6 +65,27 @@ def test_a_held_action_lasts_n_steps_with_the_chance_1_over_n_and_ends_with_its_
     assert same[~first].all()
     assert same[first].float().mean() < 0.4
     assert (evaluated == action)[left > 0].float().mean() < 0.4
+
+
+def players(paid_every, **changes):
+    """Whether the task policy acted in each of two environments, at the end of each of four episodes."""
+    settings = tiny("explore-small", game="toys:Counter-v0", env__size=8, explorer__hold=0, model__unimix=0, **changes)
+    task = find_task(settings)
+    policy, rows, played = DreamerPolicy(settings, task), np.zeros(2, task.row), []
+    state = policy.initial(2)
+    with torch.no_grad():
+        for action, role in enumerate(policy.roles):
+            policy.actor.network.get_submodule(role)[-1].bias[action] = 100
+        for step in range(1200):
+            rows["first"], rows["reward"] = step % 300 == 0, step % paid_every == 1
+            action, state = policy.act(state, Steps.of(rows), evaluating=False)
+            played.append((action == 0).tolist())
+    return played[299::300]
+
+
+def test_the_task_policy_plays_every_other_episode_only_while_rewards_are_dense_and_wanted():
+    assert players(paid_every=20) == [[False, True], [True, False]] * 2
+    assert players(paid_every=200) == players(paid_every=20, explorer__game_reward=0) == [[False, False]] * 4
 
 
 def test_static_that_is_new_every_time_is_about_as_novel_as_the_cells_beside_it(seed=0):
