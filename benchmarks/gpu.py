@@ -18,10 +18,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-MINUTES = {"tests": 6, "bench": 6, "profile": 2, "boxing": 5, "montezuma": 6}
+MINUTES = {"tests": 6, "bench": 6, "profile": 2, "boxing": 4, "boxing-v3": 4, "montezuma": 3}
 SAVING_SECONDS = 20  # that a command gets after it is asked to stop
 SCORING_SHARE = 0.15  # of a game's time
-GAMES = {"boxing": ["dreamer", "game=Boxing", "frames=1e6"], "montezuma": ["explore", "game=MontezumaRevenge"]}
+GAMES = {
+    "boxing": ["dreamer", "game=Boxing", "frames=1e6"],
+    "boxing-v3": ["dreamer-v3", "game=Boxing", "frames=1e6"],
+    "montezuma": ["explore", "game=MontezumaRevenge"],
+}
 
 
 def commands(piece, run, settings):
