@@ -30,9 +30,9 @@ EDITS = {  # the changes to the source, and the layer that they make
 
 
 def acted(learner, batch):
-    """The state after one row."""
+    """The latent after one row."""
     torch.manual_seed(0)
-    return learner.policy.act(learner.policy.initial(3), Steps.of(batch.rows[1]), evaluating=True)[1]
+    return learner.policy.act(learner.policy.initial(3), Steps.of(batch.rows[1]), evaluating=True)[1][:2]
 
 
 @pytest.mark.parametrize("edit", EDITS)
