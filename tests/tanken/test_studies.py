@@ -18,6 +18,7 @@ def examples(tmp_path):
     return shutil.copytree(TESTS.parent / "examples", tmp_path / "examples")
 
 
+@pytest.mark.longest
 def test_a_study_outlives_a_failed_run_and_goes_on_with_what_is_left(examples):
     (examples / "replay.py").write_text("raise SystemExit('the user\\'s own file')")
     with (examples / "my_study.toml").open("a") as file:
@@ -30,7 +31,7 @@ def test_a_study_outlives_a_failed_run_and_goes_on_with_what_is_left(examples):
     assert "3 of 3 runs are left, with 300 frames" in study("frames=100", "--dry-run").stdout
     assert not (examples / "study").exists()
     (examples / "study/my_env-Catch-v0/壊れた/seed-0.log").mkdir(parents=True)  # so that it cannot start
-    first = study("frames=100")
+    first = study("frames=100", "workers=0")
     assert (first.returncode, first.stderr.splitlines()[-1][:27]) == (1, "tanken: 1 of 3 runs failed.")
     assert [(row["method"], row["state"]) for row in results(examples / "study")] == [
         ("product", "finished"),

@@ -1,9 +1,11 @@
 import re
 import shlex
 
+import pytest
 from helpers import TESTS, tanken, words
 
 
+@pytest.mark.longest
 def test_the_tutorials_files_and_commands_give_its_table_and_figure(tmp_path):
     page = (TESTS.parent / "docs/tutorial.md").read_text()
     for name, text in re.findall(r"(?s)Save this as `(.+?)`.*?```\w+\n(.*?)```", page):
