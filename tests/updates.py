@@ -15,7 +15,7 @@ from replay.record import Batch
 from tanken.algorithms import make_learner
 
 UPDATES = [(preset, {}) for preset in PRESETS if load(preset).algorithm != "a3c"]  # A3C's gradients are the workers'
-UPDATES += [("explore", {"bonus__kind": "plan2explore"})]
+UPDATES.append(("explore", {"bonus__kind": "plan2explore"}))
 
 
 class OnlyOnDevice(TorchDispatchMode):

@@ -40,11 +40,11 @@ def test_a_loss_is_not_imitated():
     assert after_updates(2, earned=-1.0)["task/imitation_loss"] == 0
 
 
-@pytest.mark.parametrize(("entropy", "change"), [(0, 1.051), (0.6, 1.007), (1.386, 1 / 1.051)])
+@pytest.mark.parametrize(("entropy", "change"), [(0, 1.0512711), (0.6, 1.0067418), (math.log(4), 0.9512294)])
 def test_the_entropys_weight_moves_towards_the_target_and_is_saved(entropy, change):
     behaviour = learner_and_batch("explore-small")[0].actor_critic  # half the largest entropy is 0.69
     behaviour.steer_entropy({"explore/entropy": torch.tensor(entropy)})
-    assert behaviour.state_dict()["entropy_scale"].flatten().tolist() == pytest.approx([3e-4, 3e-4 * change], rel=1e-3)
+    assert behaviour.state_dict()["entropy_scale"].flatten().tolist() == pytest.approx([3e-4, 3e-4 * change])
 
 
 @pytest.mark.parametrize("game", ["toys:Counter-v0", "Pendulum-v1"])
