@@ -11,7 +11,6 @@ from configs.replay import ReplayedSettings, ReplaySettings
 from configs.settings import AUTO, EvalSettings, Section, setting
 
 BIN_WIDTH = 40 / 254  # of two-hot distributions, in symlog units
-DENSE = 0.01  # rewards are dense if they come at a larger share of the steps
 DEFAULT_SCALES = {"none": 0.0, "curiosity": 0.1, "novelty": 0.06, "product": 0.1, "plan2explore": 1e-4}
 PREDICTED_KINDS = "capped_kl", "obs_novelty", *FRAME_KINDS  # These need observations, and are normalised.
 PREDICTED_SCALE = 0.02  # A normalised bonus never fades, so a few steps of it must be worth less than a reward.
@@ -113,9 +112,8 @@ class ExplorerSettings(Section):
     normalise_advantage: bool = setting(False, "Centre the explorer's advantages, and divide by their deviation")
     entropy: float = setting(0.03, "With normalised advantages, the explorer's in place of train.entropy", ge=0)
     novelty_of_prior: bool = setting(False, "Wider novelty networks, on the prior's probabilities in place of (z, h)")
-    target_entropy: float = setting(0.0, "Hold the entropy at this share of the largest; 0 for no target", ge=0, lt=1)
+    target_entropy: float = setting(0.0, "While rewards are sparse, hold this share of the largest entropy", ge=0, lt=1)
     hold: float = setting(0.0, "The chance at each step of taking a random action, and holding it a while", ge=0, lt=1)
-    take_turns: bool = setting(False, "While rewards are dense, the task policy plays every other episode")
     game_reward: float = setting(
         1.0, "Multiplies the game's reward for the explorer; 0 explores by the bonus alone", ge=0, le=1
     )

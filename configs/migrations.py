@@ -64,7 +64,6 @@ FORMER_VALUES: dict[str, dict[str, Any]] = {
         "bonus.size": 42,
         "explorer.target_entropy": 0.0,
         "explorer.hold": 0.0,
-        "explorer.take_turns": False,
         "explorer.game_reward": 1.0,
     },
     "a3c": {

@@ -7,22 +7,23 @@ import numpy as np
 from replay.streams import Memory, Reader
 
 FORESIGHT = 400  # steps: a later reward adds nothing to a row's return
+DENSE = 0.01  # rewards are dense while a larger share of a worker's last FORESIGHT steps has one
 
 
 class Noting(NamedTuple):
-    """What a learner wants noted. A row's notes are its return so far, and then the reader's numbers."""
+    """What a learner wants noted. A row's notes are its return so far, the reader's numbers, and 1 if it was dense."""
 
     gamma: float
     columns: int  # of the reader's
     reader: Reader  # gives [chunk, environment, columns]
-    densest: float = 1.0  # rewards are passed over while a larger share of a worker's last steps has one
+    densest: float = DENSE
 
 
 class Notes:
     """Row r has the place r % capacity. Its return is of the rewards that followed it in its episode, discounted."""
 
     def __init__(self, noting: Noting, capacity: int) -> None:
-        self.noting, self.values = noting, np.zeros((capacity, 1 + noting.columns), np.float32)
+        self.noting, self.values = noting, np.zeros((capacity, 2 + noting.columns), np.float32)
 
     def __getitem__(self, numbers: np.ndarray) -> np.ndarray:
         return self.values[numbers % len(self.values)]
@@ -32,13 +33,16 @@ class Notes:
         capacity, new = len(self.values), rows[1:]
         self.values[numbers % capacity, 0] = 0
         if self.noting.columns:
-            self.values[numbers % capacity, 1:] = self.noting.reader(rows, memory)
+            self.values[numbers % capacity, 1:-1] = self.noting.reader(rows, memory)
 
         columns = numbers, new["first"], new["reward"] != 0
         past = memory.get("past", [column[:0] for column in columns])
         numbers, first, paid = map(np.concatenate, zip(past, columns, strict=True))
         memory["past"] = [column[-FORESIGHT:] for column in (numbers, first, paid)]
-        if new["reward"].any() and paid.sum() <= max(1, self.noting.densest * paid.size):
+        is_dense = paid.sum() > max(1, self.noting.densest * paid.size)
+        self.values[numbers[-len(new) :] % capacity, -1] = is_dense
+        # A return of dense rewards is mostly luck, and copying it would tie the actors to their past.
+        if new["reward"].any() and not is_dense:
             time, episode = np.arange(len(numbers)), first.cumsum(0)
             delay = time[-len(new) :] - time[:, None] - 1  # [row, new row]
             discount = (self.noting.gamma ** delay.clip(0) * (delay >= 0) * (delay < FORESIGHT)).astype(np.float32)

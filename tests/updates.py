@@ -36,7 +36,7 @@ def learner_and_batch(preset="explore", windows=3, **changes):
 
 
 def notes_for(rows, bonuses=0):
-    return torch.rand(*rows.shape, 1 + bonuses, generator=torch.Generator().manual_seed(0))
+    return torch.rand(*rows.shape, 2 + bonuses, generator=torch.Generator().manual_seed(0))
 
 
 def model_loss(world, steps, filtered):

@@ -8,9 +8,9 @@ from actors.networks.actions import coding_of
 from actors.networks.autoencoder import Encoder
 from actors.networks.dreamer import RSSM, BlockRSSM, make_actor
 from actors.policies.base import Policy, State, Steps
-from configs.dreamer import DENSE, DreamerSettings
+from configs.dreamer import DreamerSettings
 
-LONGEST_HOLD, REWARDS_MEMORY = 30, 400  # steps
+LONGEST_HOLD = 30  # steps
 
 
 class DreamerPolicy(Policy):
@@ -20,38 +20,32 @@ class DreamerPolicy(Policy):
         super().__init__()
         self.roles = ["task"] if settings.bonus.kind == "none" else ["task", "explore"]
         self.evaluates_by_mode, self.hold = settings.eval.mode, settings.explorer.hold
-        self.takes_turns = settings.explorer.take_turns and settings.explorer.game_reward > 0
         self.actions = coding_of(task.action_space)
         self.encoder = Encoder(settings.model, task)
         self.rssm = (BlockRSSM if settings.model.blocks else RSSM)(settings.model, self.encoder.outputs, self.actions)
         self.actor = make_actor(settings.model, self.actions, self.roles)
 
     def initial(self, count: int) -> State:
-        """z, h, the steps left of a held action, the share of steps that were paid, and whose turn the episode is."""
-        return *self.rssm.initial(count), torch.zeros(count), torch.zeros(count), torch.arange(count) % 2 == 0
+        """z and h, and with explorer.hold the steps for which a random action is still to be held."""
+        return *self.rssm.initial(count), *[torch.zeros(count, 1)] * bool(self.hold)
 
     def act(self, state: State, steps: Steps, evaluating: bool) -> tuple[Tensor, State]:
-        rssm, count, (z, h, left, paid, tasks_turn) = self.rssm, len(steps.first), state
+        rssm, count = self.rssm, len(steps.first)
         previous, embed = rssm.previous_action(steps.action, steps.first), self.encoder(steps)
         noise = torch.rand(1, count, rssm.size.groups)
-        (z,), (h,), _ = rssm.observe((z, h), previous[None], embed[None], steps.first[None], noise)
-        if evaluating:
-            return self._actions(z, h, self.evaluates_by_mode)[0], (z, h, *state[2:])
-        actions = self.actions.random(count)[None] if self.version == 0 else self._actions(z, h)
-        action = actions[-1]
-        if self.takes_turns:
-            paid, tasks_turn = paid.lerp((steps.reward != 0).float(), 1 / REWARDS_MEMORY), tasks_turn ^ steps.first
-            is_tasks = tasks_turn & (paid > DENSE)
-            action[is_tasks] = actions[0, is_tasks]
-        if self.hold:
-            action, left = self._hold(action, steps, left)
-        return action, (z, h, left, paid, tasks_turn)
+        (z,), (h,), _ = rssm.observe(state[:2], previous[None], embed[None], steps.first[None], noise)
+        is_prefill = self.version == 0 and not evaluating
+        action = self.actions.random(count) if is_prefill else self._choose(torch.cat([z, h], -1), evaluating)
+        if evaluating or not self.hold:
+            return action, (z, h, *state[2:])
+        action, left = self._hold(action, steps, state[2][:, 0])
+        return action, (z, h, left[:, None])
 
-    def _actions(self, z: Tensor, h: Tensor, by_mode: bool = False) -> Tensor:
-        """Each role's."""
-        policies = self.actor(torch.cat([z, h], -1).expand(len(self.roles), -1, -1))
-        actions = policies.mode() if by_mode else policies.sample(torch.rand(len(z), *self.actions.shape))
-        return self.actions.decode(actions)
+    def _choose(self, latent: Tensor, evaluating: bool) -> Tensor:
+        policies = self.actor(latent.expand(len(self.roles), -1, -1))
+        by_mode = evaluating and self.evaluates_by_mode
+        actions = policies.mode() if by_mode else policies.sample(torch.rand(len(latent), *self.actions.shape))
+        return self.actions.decode(actions[0 if evaluating else -1])
 
     def _hold(self, action: Tensor, steps: Steps, left: Tensor) -> tuple[Tensor, Tensor]:
         """Now and then takes a random action, and keeps it for n steps or more with the chance 1 / n."""

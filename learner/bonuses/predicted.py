@@ -42,7 +42,7 @@ class PredictedBonus(nn.Module):
 
     def losses(self, replayed: Replayed) -> tuple[Metrics, Metrics]:
         """The losses, and the mean of each factor."""
-        values, losses, noted = {}, {}, iter(replayed.notes[:, 1:].unbind(1))
+        values, losses, noted = {}, {}, iter(replayed.notes[:, 1:-1].unbind(1))
         for name, factor in self.factors.items():
             if isinstance(factor, FrameModel):  # it saw the step when it was new
                 values[name] = next(noted)

@@ -70,13 +70,19 @@ class ActorCritic(nn.Module):
         scales = torch.tensor(list(entropy.values()))[:, None, None]
         self.register_buffer("entropy_scale", scales, persistent=bool(self.target_entropy))
 
-    def steer_entropy(self, metrics: Metrics) -> Metrics:
-        """Moves the weight of the collecting policy's entropy, in proportion to how far that is from its target."""
+    def steer_entropy(self, metrics: Metrics, dense_share: Tensor) -> Metrics:
+        """Moves the weight of the collecting policy's entropy, in proportion to how far that is from its target.
+
+        Dense rewards need no search but good play, which the model must see. So there the weight is the usual one.
+        """
         if not self.target_entropy:
             return {}
         role, scale = self.roles[-1], self.entropy_scale[-1, 0, 0]
         change = (ENTROPY_STEP * (1 - metrics[f"{role}/entropy"] / self.target_entropy)).exp()
-        return {f"{role}/entropy_scale": scale.mul_(change).clamp_(*ENTROPY_SCALES).clone()}
+        scale.mul_(change).clamp_(*ENTROPY_SCALES)
+        if self.settings.explorer.game_reward:
+            scale.masked_fill_(dense_share > 0.5, self.settings.train.entropy)
+        return {f"{role}/entropy_scale": scale.clone()}
 
     def update_target(self, updates: int) -> None:
         if updates % self.settings.train.slow_critic_every == 0:

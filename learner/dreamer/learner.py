@@ -13,7 +13,7 @@ from actors.networks.autoencoder import convolutions_for
 from actors.policies.base import State, Steps
 from actors.policies.dreamer import DreamerPolicy
 from configs.bonus import is_users_kind
-from configs.dreamer import DENSE, DreamerSettings
+from configs.dreamer import DreamerSettings
 from learner.base import Diagnosis, Learner, Metrics
 from learner.bonuses.dreamed import DreamedBonus
 from learner.bonuses.latent import Transitions
@@ -50,9 +50,8 @@ class DreamerLearner(Learner):
         kind = {"v2": ActorCritic, "v3": ActorCriticV3}[train.actor_critic]
         self.actor_critic = behaviour = kind(settings, policy, settings.bins(task.reward))
         self.bonus, self.observer, repeatable = make_exploration(settings, task, policy, hardware)
-        if train.imitation or self.observer:
-            # A return of dense rewards is mostly luck, and copying it would tie the actors to their past.
-            self.noting = Noting(settings.gamma, len(self.observer), self._observe, DENSE)
+        if train.imitation or settings.explorer.target_entropy or self.observer:
+            self.noting = Noting(settings.gamma, len(self.observer), self._observe)
         networks = nn.ModuleList([self.world, behaviour])
         if isinstance(self.bonus, DreamedBonus) and not is_users_kind(settings.bonus.kind):
             networks.append(self.bonus)  # the layers of the others are not rewritten
@@ -80,7 +79,7 @@ class DreamerLearner(Learner):
 
     def tensors(self, batch: Batch) -> list[Tensor]:
         """A batch as `backward` takes it."""
-        notes = batch.notes if batch.notes is not None else np.zeros((*batch.rows.shape, 1 + len(self.observer)), "f4")
+        notes = batch.notes if batch.notes is not None else np.zeros((*batch.rows.shape, 2 + len(self.observer)), "f4")
         return [*Steps.of(batch.rows), torch.from_numpy(notes), torch.from_numpy(batch.weights)]
 
     def _observe(self, rows: np.ndarray, memory: Memory) -> np.ndarray:
@@ -108,7 +107,7 @@ class DreamerLearner(Learner):
             loss, metrics = self.actor_critic.loss(dream, targets, replayed)
             bonus_losses, means = self.bonus.losses(replayed) if self.bonus.factors else ({}, {})
         path.backward(loss, *bonus_losses.values(), *other_losses)
-        metrics |= self.actor_critic.steer_entropy(metrics)
+        metrics |= self.actor_critic.steer_entropy(metrics, replayed.dense_share())
         return target_metrics | metrics | means | {name: part.detach() for name, part in bonus_losses.items()}
 
     def _imagine(self, start: Transitions, uniform: Callable[..., Tensor]) -> Dream:

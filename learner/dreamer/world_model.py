@@ -43,8 +43,11 @@ class Replayed(NamedTuple):
     seen: dict[str, Tensor]  # the same, scaled
     drawn: dict[str, Tensor]  # the same, as the decoders reconstruct them
     foreseen: dict[str, Tensor]  # the same, as they are drawn from the prior; empty unless a bonus reads it
-    notes: Tensor  # [N, columns]: the return that followed, then the bonus of each model that saw the frame
+    notes: Tensor  # [N, columns]: the return that followed, each frame model's bonus, and 1 if rewards were dense
     weight: Tensor  # [N], adding up to 1: for means over the replay, of which a hard window is not typical
+
+    def dense_share(self) -> Tensor:
+        return (self.weight * self.notes[:, -1]).sum()
 
     def hardness(self) -> Tensor:
         """How badly each window [B] is drawn. A new level moves the median of its errors, and some noise does not."""

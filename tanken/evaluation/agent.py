@@ -11,7 +11,6 @@ import torch
 from actors.envs.task import find_task
 from actors.policies.base import Steps
 from configs.changes import changes_between
-from configs.dreamer import DreamerSettings
 from configs.errors import BadInput
 from configs.load import adjust, flatten, load
 from tanken.algorithms import ALGORITHMS
@@ -40,8 +39,6 @@ class Agent:
         self.settings = adjust(load(folder.config), {"device": "cpu", "precision": "float32", "threads": 0})
         if mode is not None:
             self.settings = adjust(self.settings, {"eval.mode": mode})
-        if isinstance(self.settings, DreamerSettings):  # the explorer is scored alone
-            self.settings = adjust(self.settings, {"explorer.take_turns": False})
         self.task = find_task(self.settings)
         self.changed = self._change_environment(overrides) if overrides else {}
         self.checkpoint, saved = checkpoints.load_newest(candidates, "learner", "progress")

@@ -60,7 +60,7 @@ def test_a_worker_can_answer_after_every_call_to_an_environment(monkeypatch, kin
 
 
 def test_the_explorer_collects_and_the_task_policy_is_evaluated():
-    collector, evaluator = make(explorer__take_turns=False), make(Evaluator, eval__episodes=3)
+    collector, evaluator = make(), make(Evaluator, eval__episodes=3)
     weights = forcing(make().policy, 1, explore=1, task=3)
     rows = collector.play(weights).payload
     assert set(rows["action"][~rows["first"]]) == {1}

@@ -30,9 +30,9 @@ EDITS = {  # the changes to the source, and the layer that they make
 
 
 def acted(learner, batch):
-    """The latent after one row."""
+    """The state after one row."""
     torch.manual_seed(0)
-    return learner.policy.act(learner.policy.initial(3), Steps.of(batch.rows[1]), evaluating=True)[1][:2]
+    return learner.policy.act(learner.policy.initial(3), Steps.of(batch.rows[1]), evaluating=True)[1]
 
 
 @pytest.mark.parametrize("edit", EDITS)

@@ -18,13 +18,13 @@ from tanken.algorithms import make_learner
 FAST = {"train__actor_lr": 1e-2, "train__critic_lr": 2e-2, "train__horizon": 2, "train__context": 0}
 
 
-def after_updates(count, earned=0.0, **changes):
+def after_updates(count, earned=0.0, dense=False, **changes):
     """The last metrics, on one batch in which the action is always 0 and no reward is seen."""
     learner, batch = learner_and_batch("explore-small", game="toys:Endless-v0", env__size=8, **FAST | changes)
     batch.rows["action"] = batch.rows["reward"] = 0
     for _ in range(count):
         learner.metrics()
-        learner.update(batch._replace(notes=np.full((*batch.rows.shape, 1), earned, np.float32)))
+        learner.update(batch._replace(notes=np.full((*batch.rows.shape, 2), [earned, dense], np.float32)))
     return learner.metrics()
 
 
@@ -43,8 +43,17 @@ def test_a_loss_is_not_imitated():
 @pytest.mark.parametrize(("entropy", "change"), [(0, 1.0512711), (0.6, 1.0067418), (math.log(4), 0.9512294)])
 def test_the_entropys_weight_moves_towards_the_target_and_is_saved(entropy, change):
     behaviour = learner_and_batch("explore-small")[0].actor_critic  # half the largest entropy is 0.69
-    behaviour.steer_entropy({"explore/entropy": torch.tensor(entropy)})
+    behaviour.steer_entropy({"explore/entropy": torch.tensor(entropy)}, dense_share=torch.tensor(0.4))
     assert behaviour.state_dict()["entropy_scale"].flatten().tolist() == pytest.approx([3e-4, 3e-4 * change])
+
+
+def test_dense_rewards_that_the_explorer_is_paid_end_the_steering_of_its_entropy():
+    def weight(**changes):
+        return after_updates(3, **changes)["explore/entropy_scale"]
+
+    assert weight(dense=True) == pytest.approx(3e-4)
+    assert weight(dense=False) < 2.8e-4
+    assert weight(dense=True, explorer__game_reward=0) < 2.8e-4
 
 
 @pytest.mark.parametrize("game", ["toys:Counter-v0", "Pendulum-v1"])
@@ -54,7 +63,7 @@ def test_a_held_action_lasts_n_steps_with_the_chance_1_over_n_and_ends_with_its_
     policy, rows = DreamerPolicy(settings, task), np.zeros(4000, task.row)
     with torch.no_grad():
         action, state = policy.act(policy.initial(4000), Steps.of(rows), evaluating=False)
-        left = state[2]
+        left = state[2][:, 0]
         for steps in (1, 2, 10):
             assert (left >= steps - 1).float().mean() == pytest.approx(0.5 / steps, rel=0.25)
         rows["action"], rows["first"][::2] = action.numpy(), True
@@ -65,27 +74,6 @@ def test_a_held_action_lasts_n_steps_with_the_chance_1_over_n_and_ends_with_its_
     assert same[~first].all()
     assert same[first].float().mean() < 0.4
     assert (evaluated == action)[left > 0].float().mean() < 0.4
-
-
-def players(paid_every, **changes):
-    """Whether the task policy acted in each of two environments, at the end of each of four episodes."""
-    settings = tiny("explore-small", game="toys:Counter-v0", env__size=8, explorer__hold=0, model__unimix=0, **changes)
-    task = find_task(settings)
-    policy, rows, played = DreamerPolicy(settings, task), np.zeros(2, task.row), []
-    state = policy.initial(2)
-    with torch.no_grad():
-        for action, role in enumerate(policy.roles):
-            policy.actor.network.get_submodule(role)[-1].bias[action] = 100
-        for step in range(1200):
-            rows["first"], rows["reward"] = step % 300 == 0, step % paid_every == 1
-            action, state = policy.act(state, Steps.of(rows), evaluating=False)
-            played.append((action == 0).tolist())
-    return played[299::300]
-
-
-def test_the_task_policy_plays_every_other_episode_only_while_rewards_are_dense_and_wanted():
-    assert players(paid_every=20) == [[False, True], [True, False]] * 2
-    assert players(paid_every=200) == players(paid_every=20, explorer__game_reward=0) == [[False, False]] * 4
 
 
 def test_static_that_is_new_every_time_is_about_as_novel_as_the_cells_beside_it(seed=0):

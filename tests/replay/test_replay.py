@@ -469,7 +469,7 @@ def test_a_batchs_notes_are_its_own_rows_after_evictions_and_a_resume(make):
     def count(rows, memory):
         return toys.stamps(rows[1:])["count"][..., None]
 
-    options = {"noting": Noting(0.5, 1, count), "replay__capacity": 240}
+    options = {"noting": Noting(0.5, 1, count, densest=1), "replay__capacity": 240}
     (replay, play), played = make(**options), {}
     for worker in [0, 1, 1, 0, 2] * 6:
         rollout = play(worker)
