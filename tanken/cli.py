@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
+from actors.imports import lasting_imports
 from configs.errors import BadInput, RunFailed
 from configs.paths import absolute
 from tanken import api, control
@@ -71,7 +72,8 @@ def train(
     from configs.load import load, parse_overrides
 
     settings = load(source, parse_overrides(overrides or []))
-    from tanken.training import launch
+    with lasting_imports():
+        from tanken.training import launch
 
     launch.train(settings, out, ray, redis, may_resume)
 
@@ -79,8 +81,9 @@ def train(
 @command()
 def resume(run: Folder, overrides: Overrides = None, ray: Ray = None, redis: Redis = None) -> None:
     """Go on from a run's last checkpoint."""
-    from configs.load import parse_overrides
-    from tanken.training import launch
+    with lasting_imports():
+        from configs.load import parse_overrides
+        from tanken.training import launch
 
     launch.resume(run, parse_overrides(overrides or []), ray, redis)
 
@@ -94,12 +97,13 @@ def submit(
     include: Annotated[list[Path] | None, typer.Option(help="A data file or folder to send too.")] = None,
 ) -> None:
     """Send a run to a Ray cluster as a job, with the modules of this folder that it imports."""
-    from actors.envs.task import find_task
-    from configs.load import load, parse_overrides
-    from tanken.algorithms import check_users_bonus
-    from tanken.bundle import choose_files
-    from tanken.jobs import Jobs
-    from tanken.training.hooks import users_hooks
+    with lasting_imports():
+        from actors.envs.task import find_task
+        from configs.load import load, parse_overrides
+        from tanken.algorithms import check_users_bonus
+        from tanken.bundle import choose_files
+        from tanken.jobs import Jobs
+        from tanken.training.hooks import users_hooks
 
     settings = load(source, parse_overrides(overrides or []))
     with guarded():  # so that the user's code leaves us in this folder
@@ -169,8 +173,9 @@ def evaluate(
     is_one = len(runs) == 1 and RunFolder(runs[0]).holds_run
     if video and not is_one:
         raise BadInput("A video is of one run. Give that run's own folder.")
-    from tanken.evaluation import many, scoring
-    from tanken.evaluation.agent import Agent
+    with lasting_imports():
+        from tanken.evaluation import many, scoring
+        from tanken.evaluation.agent import Agent
 
     def load(run: str | Path) -> Agent:
         return Agent(run, policy, checkpoint, mode, overrides)
@@ -197,7 +202,8 @@ def preview(
     from configs.load import load, parse_overrides
 
     settings = load(preset, parse_overrides(overrides or []) | {"game": game})
-    from tanken.preview import preview
+    with lasting_imports():
+        from tanken.preview import preview
 
     for line in preview(settings, absolute(out)):
         print(line)
@@ -269,8 +275,9 @@ def bench(
 ) -> None:
     """Measure speed on this machine. Without a case, all are run."""
     print_json = reserve_stdout() if as_json else None
-    from configs.load import parse_overrides
-    from tanken.bench import measure
+    with lasting_imports():
+        from configs.load import parse_overrides
+        from tanken.bench import measure
 
     cases = [word for word in words or [] if "=" not in word]
     figures = measure(cases, parse_overrides(word for word in words or [] if "=" in word))

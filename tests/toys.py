@@ -75,6 +75,14 @@ class Counter(Toy):
         return image
 
 
+class Paced(Counter):
+    """An endless run of it leaves the cores to the processes that a test is waiting for."""
+
+    def play(self, action):
+        time.sleep(0.005)
+        return super().play(action)
+
+
 class Crashing(Counter):
     def play(self, action):
         return os._exit(1) if self.count > 20 else super().play(action)
@@ -311,6 +319,7 @@ gym.register("Counter-v0", Counter, kwargs={"length": 11})
 gym.register("Short-v0", Counter, kwargs={"length": 3})
 gym.register("Endless-v0", Counter)
 gym.register("Failing-v0", Counter, kwargs={"fail_at": 40})
+gym.register("Paced-v0", Paced, kwargs={"length": 11})
 gym.register("Crashing-v0", Crashing)
 gym.register("NotANumber-v0", Faulty, kwargs={"fault": lambda: float("nan")})
 gym.register("Dividing-v0", Faulty, kwargs={"fault": lambda: 1 / 0})

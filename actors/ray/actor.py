@@ -7,6 +7,7 @@ from typing import Any
 
 import ray
 
+from actors.imports import lasting_imports
 from actors.ray.origin import Origin
 from actors.signals import JOB_SIGNALS
 
@@ -25,7 +26,8 @@ class Actor:
         return self.name, ray.get_runtime_context().get_node_id(), os.getpid()
 
     def start(self, make_worker: Callable[[int], Any], worker_id: int) -> None:
-        from actors import cpu
+        with lasting_imports():
+            from actors import cpu
 
         cpu.tune(threads=1)
         self.worker = make_worker(worker_id)

@@ -51,7 +51,7 @@ def test_a_submitted_job_is_scaled_loses_a_node_is_stopped_and_retried(cluster, 
         return eventually(check)
 
     folder, jobs = RunFolder(tmp_path / "実験"), Jobs(cluster.url)
-    changes = {"game": "mine:Counter-v0", "device": "auto", "env__reward": "raw", "replay__capacity": 10**6}
+    changes = {"game": "mine:Paced-v0", "device": "auto", "env__reward": "raw", "replay__capacity": 10**6}
     settings = words(frames=10**9, workers="auto", threads=0, replay__steps_per_update=64, **changes)
     assert "temporary directory" in remote("submit", *settings, "--out", "run").stderr
     assert "wants its token" in remote("status", "run", RAY_AUTH_TOKEN="0" * 64).stderr

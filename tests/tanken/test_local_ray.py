@@ -92,7 +92,7 @@ def test_a_default_run_is_private_and_works_among_the_users_files(tmp_path):
 
     out, settings = (
         folder / "run",
-        words(**ENDLESS, game="mine:Counter-v0", workers=3, dashboard=True, eval__episodes=1),
+        words(**ENDLESS, game="mine:Paced-v0", workers=3, dashboard=True, eval__episodes=1),
     )
     with Running(out, "train", *settings, "--out", "run", cwd=folder, env=env) as run:
         status = run.until(lambda status: len(status["workers"]) == 3 and status["updates"] > 20)
@@ -172,7 +172,8 @@ def test_scaling_loses_no_step_and_keeps_the_ratio(tmp_path, monkeypatch):
 
 
 def test_a_run_survives_every_fault_and_is_resumed_after_its_own_death(tmp_path):
-    with start(out := tmp_path / "run", workers=2, worker_patience=8, checkpoint__seconds=0.05) as run:
+    changes = {"game": "toys:Paced-v0", "workers": 2, "worker_patience": 8, "checkpoint__seconds": 0.5}
+    with start(out := tmp_path / "run", **changes) as run:
         for number in (signal.SIGKILL, signal.SIGSTOP):
             victim = psutil.Process(min(pids(run.until(lambda status: len(status["workers"]) == 2))))
             run.goes_on()

@@ -259,7 +259,7 @@ def test_a_run_that_is_killed_before_its_first_timed_checkpoint_starts_again(run
 
 
 def test_old_replay_files_go_once_no_checkpoint_needs_them(run):
-    launch.train(tiny(frames=1500, replay__capacity=64, replay__steps_per_update=500, checkpoint__seconds=1e-6), run)
+    launch.train(tiny(frames=400, replay__capacity=64, replay__steps_per_update=200, checkpoint__seconds=1e-6), run)
     assert len(list((run / "replay").iterdir())) <= 5
     assert stored(run)[1].size == 64
 
