@@ -128,9 +128,9 @@ class FavouringReplaySettings(ReplaySettings):
     rewarded: float = setting(
         0.0, "Share of the windows that hold a reward, or a death if every step pays", ge=0, le=0.3
     )
-    lead: int = setting(0, "Most of those are moved back by up to this many steps, to what led there", ge=0, le=1000)
+    lead: int = setting(0, "Moves most of those back by up to so many steps, and hard ones by half", ge=0, le=1000)
     hard: float = setting(
-        0.0, "Share that is drawn by the model's error; the shares above are of the rest", ge=0, le=0.5
+        0.0, "Share that is drawn by the model's error x the bonus; the shares above are of the rest", ge=0, le=0.5
     )
 
 

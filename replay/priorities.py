@@ -40,12 +40,13 @@ def _find(tree: np.ndarray, shares: np.ndarray) -> np.ndarray:
 class PrioritySampler(Sampler):
     """Draws windows in proportion to their priorities. A new one gets the highest so far.
 
-    The windows that end in one run of `grain` rows share a priority.
+    The windows that end in one run of `grain` rows share a priority. The highest is multiplied by `fade` at each batch,
+    for priorities that fall by orders of magnitude: otherwise nothing but new windows would be drawn.
     """
 
-    def __init__(self, batch: int, length: int, capacity: int, grain: int = 1) -> None:
+    def __init__(self, batch: int, length: int, capacity: int, grain: int = 1, fade: float = 1.0) -> None:
         super().__init__(batch, length)
-        self.grain, self.leaves, self.highest = grain, capacity // grain, 1.0
+        self.grain, self.fade, self.leaves, self.highest = grain, fade, capacity // grain, 1.0
         self.tree = np.zeros(2 * self.leaves)
 
     def weights(self, ends: np.ndarray) -> np.ndarray:
@@ -60,7 +61,7 @@ class PrioritySampler(Sampler):
         usable = (ends >= index.rows.start) & np.isfinite(priorities)  # an evicted row's leaf may be another's by now
         priorities = np.maximum(priorities[usable].astype(np.float64), LEAST_PRIORITY)
         self._set(ends[usable], priorities)
-        self.highest = float(priorities.max(initial=self.highest))
+        self.highest = float(priorities.max(initial=self.fade * self.highest))
 
     def state_dict(self) -> dict[str, Any]:
         return {"highest": self.highest, "priorities": self.tree[self.leaves :].astype(np.float32)}

@@ -9,7 +9,7 @@ import numpy as np
 
 from replay.index import Index
 
-MOVED_SHARE = 0.8
+MOVED_REWARDED, MOVED_HARD = 0.8, 0.6  # the shares of those windows that a lead moves back
 FEWEST_PAID = 4  # steps of a chunk, to tell that all are
 
 
@@ -53,11 +53,17 @@ class Sampler:
         """Learns of windows that will never be whole."""
 
 
+def moved_back(ends: np.ndarray, lead: int, share: float, index: Index, rng: np.random.Generator) -> np.ndarray:
+    """Moves a share of the windows back by up to `lead` steps, to the play that led to them. They may not be whole."""
+    is_moved = rng.random(len(ends)) < share
+    return index.earlier(ends, rng.integers(lead, size=len(ends)) * is_moved)
+
+
 class FavouringSampler(Sampler):
     """Draws one share of the windows from the newest tenth of the replay, and one from those that hold a reward.
 
     Drawn uniformly, a step of a large replay waits long for its turn, and a rare reward is hardly ever seen.
-    With a `lead`, most of the latter are moved back by up to so many steps, to the play that led to the reward.
+    With a `lead`, most of the latter are moved back by up to so many steps.
     """
 
     def __init__(self, batch: int, length: int, recent: float, rewarded: float, lead: int = 0) -> None:
@@ -88,22 +94,28 @@ class FavouringSampler(Sampler):
             after = rng.integers(np.minimum(index.chunk - rewards % index.chunk, self.length // 2))
             chosen = rewards + after
             if self.lead:
-                is_moved = rng.random(len(lot)) < MOVED_SHARE
-                chosen = index.earlier(chosen, rng.integers(self.lead, size=len(lot)) * is_moved)
+                chosen = moved_back(chosen, self.lead, MOVED_REWARDED, index, rng)
             ends = np.where(lot >= 1 - self.rewarded, chosen, ends)
         return ends
 
 
 class HardSampler(Sampler):
-    """Spreads some windows that are drawn by priority evenly among the usual ones. They have a weight of 0."""
+    """Spreads some windows that are drawn by priority evenly among the usual ones. They have a weight of 0.
 
-    def __init__(self, usual: Sampler, hard: Sampler) -> None:
+    With a `lead`, most of them are moved back by up to so many steps, so that the way there is learned too.
+    """
+
+    def __init__(self, usual: Sampler, hard: Sampler, lead: int = 0) -> None:
         super().__init__(usual.batch + hard.batch, usual.length)
-        self.usual, self.hard = usual, hard
+        self.usual, self.hard, self.lead = usual, hard, lead
         self._places = np.linspace(0, usual.batch, hard.batch, endpoint=False, dtype=int)
 
     def draw(self, index: Index, rng: np.random.Generator) -> np.ndarray:
-        return np.insert(self.usual.draw(index, rng), self._places, self.hard.draw(index, rng))
+        hard = self.hard.draw(index, rng)
+        if self.lead:
+            moved = moved_back(hard, self.lead, MOVED_HARD, index, rng)
+            hard = np.where(index.is_whole(moved, self.length), moved, hard)
+        return np.insert(self.usual.draw(index, rng), self._places, hard)
 
     def weights(self, ends: np.ndarray) -> np.ndarray:
         return np.insert(np.ones(self.usual.batch, np.float32), self._places, 0)

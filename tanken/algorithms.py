@@ -43,21 +43,23 @@ class Site(NamedTuple):
     resumed: str | None = None  # the name under which a killed process may have left keys
 
 
-def by_priority(settings: ReplayedSettings, batch: int, grain: int) -> Sampler:
+def by_priority(settings: ReplayedSettings, batch: int, **options: Any) -> Sampler:
     from replay.priorities import PrioritySampler  # numba is slow to import
 
-    return PrioritySampler(batch, settings.window, settings.replay.capacity, grain)
+    return PrioritySampler(batch, settings.window, settings.replay.capacity, **options)
 
 
 def dreamers_sampler(settings: DreamerSettings) -> Sampler:
     shares, hard = (settings.replay.recent, settings.replay.rewarded), settings.hard_windows
     windows = settings.batch - hard, settings.window
     usual = FavouringSampler(*windows, *shares, settings.replay.lead) if any(shares) else Sampler(*windows)
-    return HardSampler(usual, by_priority(settings, hard, settings.chunk)) if hard else usual
+    if not hard:
+        return usual
+    return HardSampler(usual, by_priority(settings, hard, grain=settings.chunk, fade=0.95), settings.replay.lead // 2)
 
 
 def rainbows_sampler(settings: ReplayedSettings) -> Sampler:
-    return by_priority(settings, settings.batch, 1)
+    return by_priority(settings, settings.batch)
 
 
 def plan_replay(

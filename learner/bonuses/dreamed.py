@@ -30,10 +30,10 @@ class DreamedBonus(nn.Module):
         reward = self.scale * self.rescale(self._centred(dict(zip(self.factors, parts.values(), strict=True))))
         return reward, {f"bonus/{name}": value.mean() for name, value in (parts | {"reward": reward}).items()}
 
-    def losses(self, replayed: Replayed) -> tuple[Metrics, Metrics]:
-        """The losses, and any other metrics."""
+    def losses(self, replayed: Replayed) -> tuple[Metrics, Metrics, None]:
+        """The losses. It has neither metrics nor a bonus for the replayed steps."""
         losses = {label(factor): factor.loss(replayed.steps, replayed.kl) for factor in self.factors.values()}
-        return {f"bonus/{name}_loss": loss.float().mean() for name, loss in losses.items()}, {}
+        return {f"bonus/{name}_loss": loss.float().mean() for name, loss in losses.items()}, {}, None
 
     def _centred(self, values: dict[str, Tensor]) -> Tensor:
         """Centring a product's last factor makes a surprise that is no longer new repel the explorer."""

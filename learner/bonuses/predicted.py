@@ -40,8 +40,8 @@ class PredictedBonus(nn.Module):
         reward = self.scale * self.networks["prediction"](steps.after)
         return reward, {"bonus/reward": reward.mean()}
 
-    def losses(self, replayed: Replayed) -> tuple[Metrics, Metrics]:
-        """The losses, and the mean of each factor."""
+    def losses(self, replayed: Replayed) -> tuple[Metrics, Metrics, Tensor]:
+        """The losses, the mean of each factor, and each step's normalised bonus."""
         values, losses, noted = {}, {}, iter(replayed.notes[:, 1:-1].unbind(1))
         for name, factor in self.factors.items():
             if isinstance(factor, FrameModel):  # it saw the step when it was new
@@ -54,10 +54,10 @@ class PredictedBonus(nn.Module):
                 values[name], loss = factor(replayed)
                 if loss is not None:
                     losses[label(factor)] = loss
-        predicted = self.networks["prediction"](replayed.steps.after)
-        losses["prediction"] = (predicted - normalised(self.formula(values), replayed.weight)).square()
+        bonus = normalised(self.formula(values), replayed.weight)
+        losses["prediction"] = (self.networks["prediction"](replayed.steps.after) - bonus).square()
         means = {f"bonus/{label(self.factors[name])}": value.mean() for name, value in values.items()}
-        return {f"bonus/{name}_loss": loss.mean() for name, loss in losses.items()}, means
+        return {f"bonus/{name}_loss": loss.mean() for name, loss in losses.items()}, means, bonus
 
 
 def normalised(bonus: Tensor, weight: Tensor) -> Tensor:

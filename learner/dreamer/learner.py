@@ -92,8 +92,6 @@ class DreamerLearner(Learner):
         with path.autocast():
             filtered = self.world.observe(windows, path.noise(*windows.first.shape, self.world.rssm.size.groups))
             loss, replayed, metrics = self.world.loss(windows, filtered, notes, weights)
-        if self.ranks_windows:
-            metrics["priorities"] = replayed.hardness()
         if self.settings.value_gradient:  # the critics' losses reach into the model, so one pass serves all
             return metrics | self._backward_behaviours(path, replayed, loss)
         metrics |= path.beside(self._backward_behaviours, path, replayed)
@@ -105,9 +103,11 @@ class DreamerLearner(Learner):
             dream = self._imagine(replayed.steps, path.noise)
             targets, target_metrics = self.actor_critic.targets(self.world, self.bonus, dream, replayed)
             loss, metrics = self.actor_critic.loss(dream, targets, replayed)
-            bonus_losses, means = self.bonus.losses(replayed) if self.bonus.factors else ({}, {})
+            bonus_losses, means, bonus = self.bonus.losses(replayed) if self.bonus.factors else ({}, {}, None)
         path.backward(loss, *bonus_losses.values(), *other_losses)
         metrics |= self.actor_critic.steer_entropy(metrics, replayed.dense_share())
+        if self.ranks_windows:
+            metrics["priorities"] = replayed.priorities(bonus)
         return target_metrics | metrics | means | {name: part.detach() for name, part in bonus_losses.items()}
 
     def _imagine(self, start: Transitions, uniform: Callable[..., Tensor]) -> Dream:

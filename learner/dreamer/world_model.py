@@ -49,10 +49,15 @@ class Replayed(NamedTuple):
     def dense_share(self) -> Tensor:
         return (self.weight * self.notes[:, -1]).sum()
 
-    def hardness(self) -> Tensor:
-        """How badly each window [B] is drawn. A new level moves the median of its errors, and some noise does not."""
+    def priorities(self, bonus: Tensor | None) -> Tensor:
+        """Of each window [B], by how badly it is drawn and by its normalised bonus [N], if it has one.
+
+        A new level moves the median of its errors, and some noise does not.
+        """
         errors = [(self.drawn[name] - x).flatten(1).square().sum(1) for name, x in self.seen.items()]
-        return reduce(torch.add, errors).view_as(self.first).median(0).values.square()
+        error = reduce(torch.add, errors).view_as(self.first).median(0).values
+        rarity = 1 if bonus is None else (1 + bonus).clamp(min=0.1).square().view_as(self.first).mean(0)
+        return (error * rarity).square()
 
 
 class WorldModel(nn.Module):

@@ -102,3 +102,12 @@ def test_a_window_is_hard_if_most_of_it_is_drawn_badly_and_not_for_a_frame_of_no
     learner.world.encoder.scaling("image").count.fill_(1000)
     usual, noisy, new = learner.update(batch)()
     assert new > 10 * max(usual, noisy)
+
+
+def test_a_windows_priority_rises_with_the_fourth_power_of_one_plus_its_bonus():
+    learner, batch = learner_and_batch("explore-small")
+    steps = Steps.of(batch.rows)
+    with torch.no_grad():
+        replayed = model_loss(learner.world, steps, learner.world.observe(steps, torch.rand(5, 3, 4)))[1]
+    bonus = torch.tensor([0.0, 2, -5]).repeat(len(replayed.first))
+    assert (replayed.priorities(bonus) / replayed.priorities(None)).tolist() == pytest.approx([1, 81, 1e-4], rel=1e-4)

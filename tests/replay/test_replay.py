@@ -25,10 +25,11 @@ from replay.chunks import LOST, compress
 from replay.notes import Noting
 from replay.priorities import PrioritySampler
 from replay.replay import Replay
-from replay.samplers import FavouringSampler, HardSampler, Sampler
+from replay.samplers import FavouringSampler, Sampler
 from replay.server import Server
 from replay.sizing import check_fit
 from replay.store import connect
+from tanken.algorithms import dreamers_sampler
 
 
 @pytest.fixture
@@ -405,10 +406,14 @@ def test_sampling_frequencies_match_priorities(make):
     np.testing.assert_allclose(sampler.weights(rows), weights / weights.max(), rtol=1e-6)
 
 
-def with_hard_windows(replay):
-    hard = PrioritySampler(4, replay.sampler.length, replay.settings.replay.capacity, grain=replay.index.chunk)
-    replay.sampler = HardSampler(FavouringSampler(12, hard.length, 0.25, 0.1), hard)
+def with_hard_windows(replay, lead=0):
+    changes = {"batch": 16, "train__length": replay.sampler.length, "replay__capacity": replay.settings.replay.capacity}
+    replay.sampler = dreamers_sampler(tiny("explore-small", replay__lead=lead, **changes))
     return replay.sampler
+
+
+def hard_ends(replay):
+    return np.stack([replay.sampler.draw(replay.index, replay.rng) for _ in range(300)])[:, ::4]
 
 
 def test_hard_windows_are_new_chunks_and_then_those_that_were_drawn_worst(make):
@@ -433,9 +438,31 @@ def test_hard_windows_are_new_chunks_and_then_those_that_were_drawn_worst(make):
     assert share_of(again, replay.index.next - np.array([1, 2])) == pytest.approx(114 / (171 + 17), abs=0.05)
 
 
+def test_an_untrained_models_errors_do_not_leave_all_hard_windows_to_new_chunks(make):
+    replay, play = make(length=2, replay__capacity=160)
+    sampler = with_hard_windows(replay)
+    feed(replay, play, 14)
+    rows = np.array(replay.index.rows)
+    for priority in [1e5] + [1.0] * 300:
+        sampler.feed_back(rows, np.full(len(rows), priority), replay.index)
+    feed(replay, play, 1)
+    assert (hard_ends(replay) // 8 >= replay.index.next - 2).mean() == pytest.approx(2 / 20, abs=0.04)
+
+
+def test_with_a_lead_most_hard_windows_are_of_the_play_that_led_there(make):
+    replay, play = make(length=2)
+    sampler = with_hard_windows(replay, lead=80)
+    feed(replay, play, 14)
+    rows, worst = np.array(replay.index.rows), replay.index.next - 1
+    sampler.feed_back(rows, np.where(rows // 8 == worst, 1e9, 1.0), replay.index)
+    chunks = hard_ends(replay) // 8
+    assert set(chunks.ravel().tolist()) == set(range(worst - 10, worst + 1, 2))  # 40 steps of one environment of two
+    assert (chunks == worst).mean() == pytest.approx(0.4 + 0.6 * 4.5 / 40, abs=0.05)
+
+
 def test_hard_windows_are_whole_though_most_chunks_are_evicted_or_too_early(make):
     replay, play = make(length=20, replay__capacity=4000)
-    with_hard_windows(replay)
+    with_hard_windows(replay, lead=150)
     feed(replay, play, 3)
     replay.index.max_bytes = 2 * replay.index.bytes
     for _ in range(30):
