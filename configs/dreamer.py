@@ -112,7 +112,9 @@ class ExplorerSettings(Section):
     normalise_advantage: bool = setting(False, "Centre the explorer's advantages, and divide by their deviation")
     entropy: float = setting(0.03, "With normalised advantages, the explorer's in place of train.entropy", ge=0)
     novelty_of_prior: bool = setting(False, "Wider novelty networks, on the prior's probabilities in place of (z, h)")
-    target_entropy: float = setting(0.0, "While rewards are sparse, hold this share of the largest entropy", ge=0, lt=1)
+    target_entropy: float = setting(
+        0.0, "The entropy's share of the largest, under sparse rewards; 0 for no target", ge=0, lt=1
+    )
     hold: float = setting(0.0, "The chance at each step of taking a random action, and holding it a while", ge=0, lt=1)
     game_reward: float = setting(
         1.0, "Multiplies the game's reward for the explorer; 0 explores by the bonus alone", ge=0, le=1

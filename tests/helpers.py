@@ -111,7 +111,7 @@ def outputs(run):
             actions += action.tolist()
         found = {
             "actions": actions,
-            "state": torch.cat([part.flatten(1) for part in state[:2]], 1).float().mean(0)[:50].tolist(),
+            "state": torch.cat([part.flatten(1) for part in state], 1).float().mean(0)[:50].tolist(),
         }
         for _ in range(3):
             if agent.settings.algorithm == "a3c":

@@ -75,8 +75,6 @@ class ActorCritic(nn.Module):
 
         Dense rewards need no search but good play, which the model must see. So there the weight is the usual one.
         """
-        if not self.target_entropy:
-            return {}
         role, scale = self.roles[-1], self.entropy_scale[-1, 0, 0]
         change = (ENTROPY_STEP * (1 - metrics[f"{role}/entropy"] / self.target_entropy)).exp()
         scale.mul_(change).clamp_(*ENTROPY_SCALES)

@@ -105,7 +105,8 @@ class DreamerLearner(Learner):
             loss, metrics = self.actor_critic.loss(dream, targets, replayed)
             bonus_losses, means, bonus = self.bonus.losses(replayed) if self.bonus.factors else ({}, {}, None)
         path.backward(loss, *bonus_losses.values(), *other_losses)
-        metrics |= self.actor_critic.steer_entropy(metrics, replayed.dense_share())
+        if self.actor_critic.target_entropy:
+            metrics |= self.actor_critic.steer_entropy(metrics, replayed.dense_share())
         if self.ranks_windows:
             metrics["priorities"] = replayed.priorities(bonus)
         return target_metrics | metrics | means | {name: part.detach() for name, part in bonus_losses.items()}
