@@ -14,6 +14,7 @@ from learner.bonuses.latent import LatentBonus, Transitions
 from learner.bonuses.loading import label
 from learner.bonuses.real import RealBonus
 from learner.dreamer.world_model import Replayed
+from replay.notes import READ
 
 
 class PredictedBonus(nn.Module):
@@ -42,7 +43,7 @@ class PredictedBonus(nn.Module):
 
     def losses(self, replayed: Replayed) -> tuple[Metrics, Metrics, Tensor]:
         """The losses, the mean of each factor, and each step's normalised bonus."""
-        values, losses, noted = {}, {}, iter(replayed.notes[:, 1:-1].unbind(1))
+        values, losses, noted = {}, {}, iter(replayed.notes[:, READ].unbind(1))
         for name, factor in self.factors.items():
             if isinstance(factor, FrameModel):  # it saw the step when it was new
                 values[name] = next(noted)

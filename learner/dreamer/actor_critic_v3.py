@@ -14,6 +14,7 @@ from learner.dreamer.actor_critic import ActorCritic, Dream, lambda_returns
 from learner.dreamer.exploration import Bonus
 from learner.dreamer.world_model import Replayed, WorldModel
 from learner.running import ReturnSpread
+from replay.notes import RETURN
 
 
 class TargetsV3(NamedTuple):
@@ -75,7 +76,7 @@ class ActorCriticV3(ActorCritic):
     def imitation_loss(self, latent: Tensor, targets: TargetsV3, start: Replayed) -> Tensor:
         """Self-imitation (Oh et al. 2018): where real play earned more than expected, do and expect the same."""
         shares = [1.0, self.settings.explorer.game_reward][: len(self.roles)]
-        earned, value = torch.stack([share * start.notes[:, 0] for share in shares]), self.critic(latent)
+        earned, value = torch.stack([share * start.notes[:, RETURN] for share in shares]), self.critic(latent)
         gain = (earned - value.mean.detach()).clamp(min=0) * (earned > 0) * targets.replay_weight
         taken = self.actor(latent).log_prob(start.steps.action.roll(-start.first.shape[1], 0))
         return -(gain / targets.scale * taken + (gain > 0) * value.log_prob(earned)).mean(1)

@@ -27,7 +27,7 @@ from learner.fast.device import Hardware, read_later
 from learner.fast.paths import Path
 from learner.fast.update import Update
 from learner.optimizer import Adam, LaProp
-from replay.notes import Noting
+from replay.notes import Noting, blank_notes
 from replay.record import Batch
 from replay.streams import Memory
 
@@ -79,7 +79,7 @@ class DreamerLearner(Learner):
 
     def tensors(self, batch: Batch) -> list[Tensor]:
         """A batch as `backward` takes it."""
-        notes = batch.notes if batch.notes is not None else np.zeros((*batch.rows.shape, 2 + len(self.observer)), "f4")
+        notes = batch.notes if batch.notes is not None else blank_notes(batch.rows.shape, len(self.observer))
         return [*Steps.of(batch.rows), torch.from_numpy(notes), torch.from_numpy(batch.weights)]
 
     def _observe(self, rows: np.ndarray, memory: Memory) -> np.ndarray:

@@ -16,6 +16,7 @@ from actors.policies.base import Steps
 from configs.dreamer import DreamerSettings
 from learner.base import Metrics
 from learner.bonuses.latent import Transitions
+from replay.notes import IS_DENSE
 
 FEWEST_PIXELS, FEWEST_NUMBERS = 1024, 256  # a smaller image or vector counts as if it had so many
 
@@ -47,7 +48,7 @@ class Replayed(NamedTuple):
     weight: Tensor  # [N], adding up to 1: for means over the replay, of which a hard window is not typical
 
     def dense_share(self) -> Tensor:
-        return (self.weight * self.notes[:, -1]).sum()
+        return (self.weight * self.notes[:, IS_DENSE]).sum()
 
     def priorities(self, bonus: Tensor | None) -> Tensor:
         """Of each window [B], by how badly it is drawn and by its normalised bonus [N], if it has one.

@@ -490,13 +490,14 @@ def test_relabelling_sees_each_row_once_and_is_stored(make):
         replay.store.client.flushall()
 
 
-def test_a_batchs_notes_are_its_own_rows_after_evictions_and_a_resume(make):
+def test_a_batchs_notes_are_its_own_rows_after_evictions_and_a_resume(make, monkeypatch):
     """Episodes have 11 steps, and each is paid its action + 1."""
 
     def count(rows, memory):
         return toys.stamps(rows[1:])["count"][..., None]
 
-    options = {"noting": Noting(0.5, 1, count, densest=1), "replay__capacity": 240}
+    monkeypatch.setattr("replay.notes.DENSE", 1)  # or no return would be noted
+    options = {"noting": Noting(0.5, 1, count), "replay__capacity": 240}
     (replay, play), played = make(**options), {}
     for worker in [0, 1, 1, 0, 2] * 6:
         rollout = play(worker)
