@@ -1,16 +1,20 @@
-# `make demo` and `make test` each set up all that they need.
+# `make demo`, `make test` and `make drills` each set up all that they need.
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: demo test test-torch gpu lint redis
+.PHONY: demo test drills test-torch gpu lint redis
 
 demo: .venv/installed redis
 	$(BIN)/tanken train demo --out $(DEMO)
 	$(BIN)/tanken report $(DEMO) --out $(DEMO)/report.html
 
 test: lint redis
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not drill and not inductor'
+
+# The tests that start a cluster of several nodes, or kill parts of a run. CI runs them after `make test`.
+drills: .venv/installed redis
+	$(BIN)/pytest -n 2 --dist worksteal -m drill
 
 # Before a release: compiles every preset's update on both ends of the supported range of torch.
 test-torch: .venv/installed .venv/oldest/installed

@@ -16,6 +16,8 @@ from actors.ray.cluster import local_cores, private_home
 from tanken.folder import RunFolder
 from tanken.jobs import Jobs
 
+pytestmark = pytest.mark.drill
+
 
 @pytest.fixture
 def cluster():
@@ -33,6 +35,7 @@ def cluster():
             cluster.shutdown()
 
 
+@pytest.mark.longest
 def test_a_submitted_job_is_scaled_loses_a_node_is_stopped_and_retried(cluster, tmp_path):
     gpu_node, first = cluster.grow(num_cpus=0, num_gpus=1), cluster.grow(num_cpus=1)
     (laptop := tmp_path / "laptop").mkdir()

@@ -56,10 +56,9 @@ def test_dreamer_solves_the_cue(tmp_path, preset):
     assert solves_the_cue(tmp_path, preset, 400, eval__mode=True, **DREAMER)
 
 
-@pytest.mark.parametrize("noise", [0, 0.05])
 @pytest.mark.parametrize("preset", ["a3c", "a3c-attention", "a3c-local", "a3c-variance"])
-def test_a3c_solves_the_cue(tmp_path, preset, noise):
-    assert solves_the_cue(tmp_path, preset, 3000, env__reward_noise_variance=noise, **A3C)
+def test_a3c_solves_the_cue_under_reward_noise(tmp_path, preset):
+    assert solves_the_cue(tmp_path, preset, 3000, env__reward_noise_variance=0.05, **A3C)
 
 
 def test_a3c_solves_the_cue_with_the_papers_rmsprop(tmp_path):

@@ -171,6 +171,7 @@ def test_scaling_loses_no_step_and_keeps_the_ratio(tmp_path, monkeypatch):
         assert 0 <= max(0, row["steps"] - 32) - 8 * row["updates"] <= 8 + 16 * (1 + 2 * 3)
 
 
+@pytest.mark.drill
 def test_a_run_survives_every_fault_and_is_resumed_after_its_own_death(tmp_path):
     changes = {"game": "toys:Paced-v0", "workers": 2, "worker_patience": 8, "checkpoint__seconds": 0.5}
     with start(out := tmp_path / "run", **changes) as run:
@@ -203,6 +204,7 @@ def test_a_run_survives_every_fault_and_is_resumed_after_its_own_death(tmp_path)
     assert lines(out / "metrics.jsonl")[-1]["workers/replaced"] >= 2
 
 
+@pytest.mark.drill
 def test_slow_resets_and_a_failing_evaluator_end_nothing_and_a_hangup_saves(tmp_path, monkeypatch):
     monkeypatch.setenv("TOYS_RESET_SECONDS", "2")  # five of them outlast the patience
     monkeypatch.setenv("TOYS_LICENCES", "5")
@@ -218,6 +220,7 @@ def test_slow_resets_and_a_failing_evaluator_end_nothing_and_a_hangup_saves(tmp_
     assert f"workers = {status['workers_wanted']}\n" in (out / "config.toml").read_text()
 
 
+@pytest.mark.drill
 def test_when_ray_itself_dies_the_run_saves_and_exits_1(tmp_path):
     """Between broadcasts: Ray ends a process at once, from C++, if its raylet dies during a write to the store."""
     with start(out := tmp_path / "run", workers=1, publish_every=10**6) as run:
@@ -228,6 +231,7 @@ def test_when_ray_itself_dies_the_run_saves_and_exits_1(tmp_path):
     assert saved(out, "learner")["learner"]["_extra_state"] >= status["updates"]
 
 
+@pytest.mark.drill
 @pytest.mark.parametrize(
     ("game", "workers", "error"),
     [("Failing", 2, "the cartridge melted"), ("Crashing", 1, "died|unavailable")],  # the latter if the head is slow

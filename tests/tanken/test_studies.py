@@ -18,7 +18,7 @@ def examples(tmp_path):
     return shutil.copytree(TESTS.parent / "examples", tmp_path / "examples")
 
 
-@pytest.mark.longest
+@pytest.mark.drill
 def test_a_study_outlives_a_failed_run_and_goes_on_with_what_is_left(examples):
     (examples / "replay.py").write_text("raise SystemExit('the user\\'s own file')")
     with (examples / "my_study.toml").open("a") as file:
