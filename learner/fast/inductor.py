@@ -3,6 +3,7 @@
 Nothing here changes a value. Each choice is between two ways that the compiler already has of doing the same thing.
 """
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -34,7 +35,9 @@ def tuned() -> Iterator[None]:
         patch.object(Scheduler, "can_fusion_increase_peak_memory", lambda *_: False),
         patch.object(Scheduler, "are_long_distant_nodes", lambda *_: False),
         patch.object(InductorChoices, "can_fuse", staticmethod(_fuse_independent_sums)),
+        warnings.catch_warnings(),
     ):
+        warnings.filterwarnings("ignore", category=UserWarning, module=r"torch\._inductor")  # advice on our choices
         yield
 
 

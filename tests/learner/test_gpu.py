@@ -21,7 +21,10 @@ pytestmark = pytest.mark.gpu
 def check_the_samples(learner, batch):
     """Of a first step of the filter and of imagination. Rounding changes a few, and a broken sampler nearly all."""
     windows, samples = Steps(*(field.cuda() for field in Steps.of(batch.rows))), []
-    filter_noise, dream_noise = torch.rand(50, 16, 32).cuda(), torch.rand(2, 800, 33).cuda()
+    filter_noise, dream_noise = (
+        torch.rand(50, 16, 32).cuda(),
+        torch.rand(2, 800, 1 + learner.world.rssm.size.draws).cuda(),
+    )
     latent, path = torch.rand(2, 800, 1624).cuda().to(learner.accelerator.hardware.dtype), learner.accelerator.path
     for rewrites in (nullcontext(), path.rewrites.applied()):
         with rewrites, path.autocast():
@@ -54,7 +57,7 @@ def test_the_graph_draws_the_plain_paths_samples_and_new_ones_each_time():
     def metrics(path, seed=None):
         with restoring(learner):
             torch.manual_seed(seed) if seed else None
-            return {name: value.item() for name, value in path(*tensors_of(learner, batch)).items()}
+            return {name: value.mean().item() for name, value in path(*tensors_of(learner, batch)).items()}
 
     expected = metrics(paths(learner, for_gpu=True)[0], seed=1)
     assert metrics(learner.accelerator.path, seed=1) == pytest.approx(expected, rel=0.02, abs=1e-4)
