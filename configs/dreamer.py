@@ -27,6 +27,7 @@ class ModelSettings(Section):
     rssm_units: int = setting(0, "Units of the RSSM's hidden layers; 0 is as many as model.deter", ge=0, le=8192)
     head_layers: int = setting(0, "Hidden layers of the heads alone; 0 is as many as model.layers", ge=0, le=16)
     prior_layers: int = setting(1, "Hidden layers of the prior", ge=1, le=16)
+    mixture: int = setting(1, "Parts of the prior; with 1 its groups are independent, as in the papers", ge=1, le=64)
     blocks: int = setting(0, "Blocks of DreamerV3's GRU; 0 is DreamerV2's GRU", ge=0, le=64)
     convolutions: Literal["v2", "v3", "patches"] = setting(
         "v2", "DreamerV2's, DreamerV3's, or light ones that fit any image"
@@ -42,6 +43,15 @@ class ModelSettings(Section):
     @property
     def stoch(self) -> int:
         return self.groups * self.classes
+
+    @property
+    def is_mixed(self) -> bool:
+        return self.mixture > 1
+
+    @property
+    def draws(self) -> int:
+        """How many uniform numbers a sample of the prior takes."""
+        return self.is_mixed + self.groups
 
     @property
     def features(self) -> int:

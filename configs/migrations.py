@@ -38,6 +38,7 @@ FORMER_VALUES: dict[str, dict[str, Any]] = {
         "model.rssm_units": 0,
         "model.head_layers": 0,
         "model.prior_layers": 1,
+        "model.mixture": 1,
         "model.blocks": 0,
         "model.convolutions": "v2",
         "model.init": "glorot",

@@ -194,6 +194,22 @@ class Sprite(Toy):
         return image
 
 
+class Trapdoor(Toy):
+    """At one step in ten the player falls into another of four rooms, each of which looks wholly different."""
+
+    ROOMS = np.random.default_rng(0).integers(40, 200, (4, 8, 8), np.uint8).repeat(8, 1).repeat(8, 2)
+
+    def begin(self):
+        self.room = int(self.np_random.integers(4))
+
+    def play(self, action):
+        self.room = (self.room + (self.np_random.random() < 0.1)) % 4
+        return 0.0, False
+
+    def image(self):
+        return self.ROOMS[self.room]
+
+
 class Constant(Toy):
     def image(self):
         return super().image() + 200
@@ -333,6 +349,7 @@ gym.register("Rich-v0", Rich)
 gym.register("Cue-v0", Cue)
 gym.register("LateCue-v0", LateCue)
 gym.register("Sprite-v0", Sprite)
+gym.register("Trapdoor-v0", Trapdoor)
 gym.register("Constant-v0", Constant, max_episode_steps=4)
 gym.register("TwoNoises-v0", TwoNoises)
 gym.register("Maze-v0", Maze, max_episode_steps=22)

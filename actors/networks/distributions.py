@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -49,8 +49,40 @@ class Categorical:
     def kl(self, other: "Categorical") -> Tensor:
         return (self.probs() * (self.log_probs() - other.log_probs())).sum(-1)
 
-    def detach(self) -> "Categorical":
-        return Categorical(self.logits.detach(), self.unimix)
+    def detach(self) -> Self:
+        return type(self)(self.logits.detach(), self.unimix)
+
+
+class Groups(Categorical):
+    """Of a latent z [..., groups, classes], whose groups are independent."""
+
+    def kl_from(self, other: Categorical) -> Tensor:
+        """KL(other, self) of the whole latent."""
+        return other.kl(self).sum(-1)
+
+
+class Mixture:
+    """Of several `Groups`, so that a latent's groups can change together. `parts` is [..., parts, groups, classes]."""
+
+    def __init__(self, weights: Categorical, parts: Groups) -> None:
+        self.weights, self.parts = weights, parts
+
+    def probs(self) -> Tensor:
+        """Of each group by itself."""
+        return (self.weights.probs()[..., None, None] * self.parts.probs()).sum(-3)
+
+    def sample(self, noise: Tensor) -> Tensor:
+        """From uniform numbers [..., 1 + groups], of which the first picks the part."""
+        chosen = self.weights.sample(noise[..., 0]).detach()[..., None, None]
+        return Groups((chosen * self.parts.logits).sum(-3), self.parts.unimix).sample(noise[..., 1:])
+
+    def kl_from(self, other: Categorical) -> Tensor:
+        """The variational upper bound on KL(other, self) (Hershey and Olsen 2007). It is tight if one part fits."""
+        each = self.parts.kl_from(Categorical(other.logits.unsqueeze(-3), other.unimix))
+        return -(self.weights.log_probs() - each).logsumexp(-1)
+
+    def detach(self) -> "Mixture":
+        return Mixture(self.weights.detach(), self.parts.detach())
 
 
 class Categoricals:

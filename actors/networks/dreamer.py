@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from actors.networks.actions import ActionDistribution, Coding
-from actors.networks.distributions import Categorical
+from actors.networks.distributions import Categorical, Groups, Mixture
 from actors.networks.layers import (
     INITIALISERS,
     BlockGRUCell,
@@ -38,7 +38,8 @@ class RSSM(nn.Module):
         self.obs_out = nn.Linear(size.deter, units)
         self.obs_activation = activation(units, size.norm)
         self.posterior = Head(nn.Linear(units, size.stoch), self.distribution)
-        self.prior = Head(mlp(size.deter, [units] * size.prior_layers, size.stoch, size.norm), self.distribution)
+        outputs = size.mixture * (size.stoch + size.is_mixed)
+        self.prior = Head(mlp(size.deter, [units] * size.prior_layers, outputs, size.norm), self.prior_distribution)
         self.scan = Scan()
         self.apply(initialise := INITIALISERS[size.init])
         initialise(self.img_in, self.action_in)
@@ -58,9 +59,16 @@ class RSSM(nn.Module):
         x = self.img_activation(self.img_in(z) + action)
         return self.gru(x, h)
 
-    def distribution(self, logits: Tensor) -> Categorical:
+    def distribution(self, logits: Tensor) -> Groups:
         """Of z, from logits [..., groups x classes]."""
-        return Categorical(logits.unflatten(-1, (self.size.groups, self.size.classes)), self.size.unimix)
+        return Groups(logits.unflatten(-1, (self.size.groups, self.size.classes)), self.size.unimix)
+
+    def prior_distribution(self, logits: Tensor) -> Groups | Mixture:
+        """With independent groups, an unlikely event that changes many of them, as a new room does, is never drawn."""
+        if not self.size.is_mixed:
+            return self.distribution(logits)
+        parts, weights = logits.split([self.size.mixture * self.size.stoch, self.size.mixture], -1)
+        return Mixture(Categorical(weights), self.distribution(parts.unflatten(-1, (self.size.mixture, -1))))
 
     def initial(self, count: int) -> tuple[Tensor, Tensor]:
         like = self.obs_out.weight
@@ -70,7 +78,7 @@ class RSSM(nn.Module):
         return latent[..., : self.size.stoch], latent[..., self.size.stoch :]
 
     def img_step(self, latent: Tensor, action: Tensor, noise: Tensor) -> Tensor:
-        """The latent that follows an encoded action, drawn from the prior with uniform noise [..., groups]."""
+        """The latent that follows an encoded action, drawn from the prior with uniform noise [..., size.draws]."""
         h = self.recur(*self.split(latent), self.action_in(action.clamp(-1, 1)))
         return torch.cat([self.prior(h).sample(noise).flatten(-2), h], -1)
 

@@ -24,7 +24,7 @@ class RealBonus(nn.Module, ABC):
 
 
 class CappedKL(RealBonus):
-    """Curiosity that saturates. At noise the KL stays at tens of nats, since the prior cannot say "one of these"."""
+    """Curiosity that saturates. At noise the KL stays at many nats, since no prior can foresee it."""
 
     _label = "capped_kl"
 

@@ -88,7 +88,7 @@ class ActorCritic(nn.Module):
 
     @torch.no_grad()
     def imagine(self, rssm: RSSM, start: Transitions, noise: Tensor) -> Dream:
-        """REINFORCE needs no gradient through this. `noise` is [horizon, roles, N, an action's parts + groups]."""
+        """REINFORCE needs no gradient through this. `noise` is [horizon, roles, N, an action's parts + draws]."""
         steps = [(start.after.repeat(len(self.roles), 1, 1), start.action.expand(len(self.roles), -1, -1))]
         for own_noise in noise:
             steps.append(self.imagine_step(rssm, steps[-1][0], own_noise))
@@ -96,9 +96,9 @@ class ActorCritic(nn.Module):
 
     def imagine_step(self, rssm: RSSM, latent: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The next latent, and the action that led to it."""
-        groups = rssm.size.groups
-        action = self.actor(latent).sample(noise[..., :-groups].view(*noise.shape[:-1], *rssm.actions.shape))
-        return rssm.img_step(latent, action, noise[..., -groups:]), action
+        draws = rssm.size.draws
+        action = self.actor(latent).sample(noise[..., :-draws].view(*noise.shape[:-1], *rssm.actions.shape))
+        return rssm.img_step(latent, action, noise[..., -draws:]), action
 
     def outcomes(self, world: WorldModel, dream: Dream, start: Replayed) -> tuple[Tensor, Tensor]:
         """The game's reward for arriving in each latent, and the discount of what follows it."""

@@ -18,8 +18,8 @@ LEAST_ENTROPY = 0.05  # as a share of the largest
 @torch.no_grad()
 def diagnose(world: WorldModel, actor_critic: ActorCritic, windows: Steps, updates: int) -> Diagnosis:
     windows, rssm = Steps(*(field[:SHOWN_STEPS, :WINDOWS] for field in windows)), world.rssm
-    noise = torch.rand(*windows.first.shape, rssm.size.groups, device=windows.first.device)
-    filtered = world.observe(windows, noise)
+    noise = torch.rand(*windows.first.shape, rssm.size.draws, device=windows.first.device)
+    filtered = world.observe(windows, noise[..., : rssm.size.groups])
     latent = torch.cat([filtered.z, filtered.h], -1)
 
     # In the second half of a window the prediction has only the actions to go on.
@@ -37,7 +37,7 @@ def diagnose(world: WorldModel, actor_critic: ActorCritic, windows: Steps, updat
         pictures["model/observed_reconstructed_predicted"] = _grid(images[:, :, :SHOWN_WINDOWS])
 
     warnings = []
-    kl = rssm.distribution(filtered.logits).kl(rssm.prior(filtered.h)).sum(-1).mean()
+    kl = rssm.prior(filtered.h).kl_from(rssm.distribution(filtered.logits)).mean()
     variance = sum(own.var((0, 1)).mean() for own in seen.values())
     error = sum((drawn[name][0] - own).square().mean() for name, own in seen.items())
     if kl < BLIND_KL and variance > 1e-9 and error > BLIND_ERROR * variance:

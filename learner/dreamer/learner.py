@@ -113,7 +113,7 @@ class DreamerLearner(Learner):
 
     def _imagine(self, start: Transitions, uniform: Callable[..., Tensor]) -> Dream:
         rssm = self.world.rssm
-        draws = math.prod(rssm.actions.shape) + rssm.size.groups
+        draws = math.prod(rssm.actions.shape) + rssm.size.draws
         noise = uniform(self.settings.horizon, len(self.policy.roles), len(start.after), draws)
         return self.actor_critic.imagine(rssm, start, noise)
 

@@ -111,7 +111,7 @@ class WorldModel(nn.Module):
 
         # KL balancing: the prior moves towards the posterior faster than the posterior towards the prior.
         posterior, prior = self.rssm.distribution(filtered.logits), self.rssm.prior(filtered.h)
-        kl, prior_kl = posterior.kl(prior.detach()).sum(-1), posterior.detach().kl(prior).sum(-1)
+        kl, prior_kl = prior.detach().kl_from(posterior), prior.kl_from(posterior.detach())
         reward_head, discount_head = self.predict(latent)
         seen = self.encoder.scaled(rows)
         if "outline" in self.decoder:

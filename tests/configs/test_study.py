@@ -17,7 +17,7 @@ def trials(source, *words):
         ("reward-noise", 30),
         ("maze", 60),
         ("catch", 45),
-        ("maze-leads", 45),
+        ("maze-leads", 50),
     ],
 )
 def test_the_shipped_studies_have_a_folder_for_each_run(name, runs):

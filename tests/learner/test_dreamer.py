@@ -134,7 +134,9 @@ def test_each_actor_is_imagined_with_its_own_actions():
     start = replayed(learner, steps).steps
     for action, actor in enumerate(learner.policy.actor.network.values()):
         actor[-1].bias.data[action + 1] = 100
-    dream = learner.actor_critic.imagine(learner.world.rssm, start, torch.rand(4, 2, 21, 5))
+    dream = learner.actor_critic.imagine(
+        learner.world.rssm, start, torch.rand(4, 2, 21, 1 + learner.world.rssm.size.draws)
+    )
     assert [own[1:].argmax(-1).unique().tolist() for own in dream.action] == [[1], [2]]
     assert not torch.allclose(*dream.latent[:, 1, :, 16:])
     before, action, after = (part.unflatten(0, (5, -1)) for part in dream.transitions())

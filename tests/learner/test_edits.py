@@ -54,7 +54,7 @@ def test_an_edited_model_trains_on_the_faster_paths_as_it_is_written(edit, monke
     layer, noise, outputs = learner.policy.get_submodule(name), torch.full((5, 3, 4), 0.5), []
     for _ in range(2):
         layer.weight.data.mul_(-30)
-        imagined = learner.world.rssm.img_step(torch.ones(3, 32), torch.eye(4)[:3], noise[0])
+        imagined = learner.world.rssm.img_step(torch.ones(3, 32), torch.eye(4)[:3], torch.full((3, 5), 0.5))
         filtered = learner.world.observe(Steps.of(batch.rows), noise).logits
         outputs.append((torch.cat(acted(learner, batch), 1), filtered, imagined))
     assert [not torch.equal(*pair) for pair in zip(*outputs, strict=True)] == [True, True, edit == "cell"]

@@ -1,8 +1,9 @@
-"""The small world model must see a faint sprite, and remember a cue."""
+"""The small world model must see a faint sprite, remember a cue, and imagine an unlikely event."""
 
 import numpy as np
 import torch
 from helpers import tiny
+from toys import Trapdoor
 
 from actors.envs.environment import Environment
 from actors.envs.task import find_task
@@ -23,7 +24,7 @@ def trained(game, length, updates, seed=0, **changes):
     for _ in range(updates):
         learner.update(Batch(rows[np.arange(length)[:, None] + rng.integers(1000, size=16)], np.ones(16, "f4")))
     windows = Steps.of(rows.reshape(-1, length).T)
-    filtered = learner.world.observe(windows, torch.rand(*windows.first.shape, 4))
+    filtered = learner.world.observe(windows, torch.rand(*windows.first.shape, settings.model.groups))
     return learner.world, windows, torch.cat([filtered.z, filtered.h], -1)
 
 
@@ -39,9 +40,26 @@ def error_of_the_late_reward(**changes):
     return (world.predict(latent[-1])[0].mean - windows.reward[-1]).abs().mean()
 
 
+def share_of_imagined_falls(mixture, seed=0):
+    """Of dreams of three steps, those that end in a clear picture of the next room."""
+    world, _, latent = trained("toys:Trapdoor-v0", 4, 200, seed, model__groups=16, model__mixture=mixture)
+    rooms = world.encoder.scaling("image")(torch.from_numpy(Trapdoor.ROOMS)[:, ::2, ::2, None]).flatten(1)
+    start = end = latent[-1].detach().repeat(5, 1)
+    with torch.no_grad():
+        for noise in torch.rand(3, len(start), world.rssm.size.draws):
+            end = world.rssm.img_step(end, torch.eye(2)[[0] * len(start)], noise)
+        before, after = (torch.cdist(world.decoder.image(x).mean.flatten(1), rooms).min(1) for x in (start, end))
+    is_clear = after.values < 0.3 * torch.pdist(rooms).min()
+    return (is_clear & (after.indices == (before.indices + 1) % 4)).float().mean()
+
+
 def test_a_sprite_of_four_faint_pixels_is_seen_and_only_with_standardised_pixels():
     assert share_of_sprites_drawn() > 0.8 > 0.4 > share_of_sprites_drawn(model__standardise=False)
 
 
 def test_a_cue_is_remembered_over_four_blank_steps():
     assert error_of_the_late_reward() < 0.1  # 0.5 without memory
+
+
+def test_a_fall_into_another_room_is_imagined_and_only_with_a_mixture():
+    assert 0.5 > share_of_imagined_falls(4) > 0.18 > 0.1 > share_of_imagined_falls(1)  # 0.24 in the game

@@ -12,7 +12,7 @@ from configs.study import Study, Trial
 from tanken.studies.launch import carry_out
 from tanken.training import launch
 
-SHARED = {"env__reward": "raw", "replay__capacity": 120, "model__backgrounds": 8}
+SHARED = {"env__reward": "raw", "replay__capacity": 120, "model__backgrounds": 8, "model__mixture": 4}
 
 
 @pytest.fixture(scope="module")
