@@ -37,6 +37,15 @@ class Progress:
         self._recent: Counter[str] = Counter()
         self._since = time.monotonic()
         self._arrivals: deque[tuple[float, int]] = deque()
+        self._has_updated = False
+
+    def add_update(self) -> None:
+        """The first may compile for minutes, so the rates begin after it."""
+        if self._has_updated:
+            self.count(updates=1)
+        else:
+            self._arrivals.clear()
+        self._has_updated = True
 
     def count(self, **amounts: float) -> None:
         self._recent.update(amounts)

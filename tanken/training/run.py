@@ -150,7 +150,7 @@ class Run:
     def _update(self) -> None:
         priorities = self.learner.update(self.channel.batch())
         self.channel.feed_back(priorities)
-        self.progress.count(updates=1)
+        self.progress.add_update()
         self._unlogged_updates += 1
         self._broadcast.after_update()
 
